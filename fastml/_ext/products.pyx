@@ -1,0 +1,307 @@
+"""X times a few vectors: the scores of every linear model, and their adjoint."""
+
+import numpy as np
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from .matrix cimport (
+    Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
+)
+from .simd cimport (
+    Vec, ceil_div, intp, lanes, load, real, round_up, splat, store, stored, vexp, vlog, vmax,
+    where_less,
+)
+from .threads cimport Job, carve, count_parts, part_start
+from .tiles cimport TILE_DEPTH, multiply
+
+from .checks import require_finite
+
+cdef object empty = np.empty
+cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
+cdef object INT64 = np.dtype(np.int64)
+
+cdef enum Link:
+    IDENTITY
+    ARGMAX
+    SOFTMAX
+    LOG_SOFTMAX
+
+cdef dict LINKS = {
+    "identity": IDENTITY, "argmax": ARGMAX, "softmax": SOFTMAX, "log_softmax": LOG_SOFTMAX,
+}
+
+cdef enum:
+    PANEL_VALUES = 4096  # a panel of X stays in L1
+    STRIP_COLUMNS = 256
+
+
+cdef const double[::1] _vector(object values, intp length, str name):
+    cdef const double[::1] vector = np.ascontiguousarray(values, FLOAT64).reshape(-1)
+    if vector.shape[0] != length:
+        raise ValueError(f"Expected {length} values in {name}, got {vector.shape[0]}.")
+    return vector
+
+
+cdef void _apply_link(real* scores, intp k, intp stride, intp count, Link link) noexcept nogil:
+    """In place on scores[class, row]. ARGMAX leaves the winner's index in class 0's place."""
+    cdef Vec[real] top, total, winner, v
+    cdef intp i = 0, c
+    while i < count:
+        top, winner, total = load(scores + i), splat(<real>0), splat(<real>0)
+        for c in range(1, k):
+            v = load(scores + c * stride + i)
+            winner = where_less(top, v, splat(<real>c), winner)
+            top = vmax(v, top)
+        if link == ARGMAX:
+            store(scores + i, winner)
+        else:
+            for c in range(k):
+                v = load(scores + c * stride + i) - top
+                store(scores + c * stride + i, vexp(v) if link == SOFTMAX else v)
+                total = total + vexp(v)
+            total = splat(<real>1) / total if link == SOFTMAX else vlog(total)
+            for c in range(k):
+                v = load(scores + c * stride + i)
+                store(scores + c * stride + i, v * total if link == SOFTMAX else v - total)
+        i += lanes(scores)
+
+
+cdef void _write_rows(
+    const real* scores, intp k, intp stride, intp count, stored* out
+) noexcept nogil:
+    cdef intp i, c
+    if k == 1:
+        for i in range(count):
+            out[i] = <stored>scores[i]
+        return
+    for i in range(count):
+        for c in range(k):
+            out[i * k + c] = <stored>scores[c * stride + i]
+
+
+cdef bint _sparse_scores(
+    const Matrix* X, intp start, intp count, const Matrix* W, const real* w,
+    real* scores, intp stride, real* sums,
+) noexcept nogil:
+    cdef intp i, c, position, k = W.n_rows
+    cdef const real* column
+    cdef real value, total, poison = 0
+    for i in range(count):
+        total = 0
+        if k > 1:
+            memset(sums, 0, k * sizeof(real))
+        for position in range(X.indptr[start + i], X.indptr[start + i + 1]):
+            value = <real>stored_value(X, position)
+            column = w + X.indices[position] * W.col_stride
+            if k == 1:
+                total += value * column[0]
+            elif W.row_stride == 1:
+                for c in range(k):
+                    sums[c] += value * column[c]
+            else:
+                for c in range(k):
+                    sums[c] += value * column[c * W.row_stride]
+        if k == 1:
+            sums[0] = total
+        poison += sums[0] - sums[0]
+        for c in range(k):
+            scores[c * stride + i] += sums[c]
+    return poison == 0
+
+
+cdef class _Projection(Job):
+    """Each lane holds one row of X, so the link works on whole vectors whatever k is."""
+
+    cdef Matrix X, W, bias, out
+    cdef const double* shift
+    cdef Link link
+    cdef intp n_parts, height, n_scores
+    cdef bint non_finite
+
+    cdef void task(self, intp part, char* scratch) noexcept nogil:
+        cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
+        cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        while start < stop:
+            if self.W.single:
+                _project_rows(self, <const float*>self.W.data, start, stop, scratch)
+            else:
+                _project_rows(self, <const double*>self.W.data, start, stop, scratch)
+            start += self.height
+            if start < stop and self.interrupted():
+                return
+
+
+cdef void _project_rows(
+    _Projection job, const real* w, intp start, intp stop, char* scratch
+) noexcept nogil:
+    cdef intp i, c, first, height = job.height, count = min(height, stop - start)
+    cdef intp k = job.W.n_rows
+    cdef real* scores = <real*>carve(&scratch, job.n_scores * height * sizeof(real))
+    cdef real* work = <real*>scratch
+    cdef real* own = scores + (job.n_scores - k) * height  # one score is set against zero
+    cdef real bias
+    cdef bint finite = True
+    cdef Matrix columns
+    memset(scores, 0, (job.n_scores - k) * height * sizeof(real))
+    for c in range(k):
+        bias = <real>stored_value(&job.bias, c * job.bias.col_stride) if job.bias.data else 0
+        for i in range(round_up(count, lanes(w))):
+            own[c * height + i] = bias
+
+    if job.X.sparse:
+        finite = _sparse_scores(&job.X, start, count, &job.W, w, own, height, work)
+    else:
+        for first from 0 <= first < job.X.n_cols by TILE_DEPTH:
+            columns = column_range(job.X, first, min(<intp>TILE_DEPTH, job.X.n_cols - first))
+            finite &= load_panel(
+                &columns, NULL, start, count, job.shift + first if job.shift else NULL, NULL,
+                work, height,
+            )
+            multiply(
+                own, height, w + first * job.W.col_stride, job.W.row_stride, job.W.col_stride,
+                work, height, k, count, columns.n_cols, True,
+            )
+    if not finite:
+        job.non_finite = True
+
+    if job.link != IDENTITY:
+        _apply_link(scores, job.n_scores, height, count, job.link)
+    k = job.n_scores
+    if job.link == ARGMAX:
+        for i in range(count):
+            (<int64_t*>job.out.data)[start + i] = <int>scores[i]
+    elif job.out.single:
+        _write_rows(scores, k, height, count, <float*>job.out.data + start * k)
+    else:
+        _write_rows(scores, k, height, count, <double*>job.out.data + start * k)
+
+
+def project(X, weights, bias=None, shift=None, str link="identity", bint single=False):
+    """link((X - shift) @ weights.T + bias), for weights of shape (k, n_features).
+
+    "argmax" gives int64 indices of shape (n,); the others give (n, k), as float32 if `single`.
+    Where k is 1, the links but "identity" act on the two scores (0, z). The sums are in
+    float64 unless `single` is set and dense X is shifted, which removes the cancellation.
+    Raises where X is not finite.
+    """
+    cdef _Projection job = _Projection.__new__(_Projection)
+    cdef const double[::1] shift_values
+    cdef int64_t[::1] winners
+    job.X, job.link = as_matrix(X), LINKS[link]
+    cdef intp n = job.X.n_rows, d = job.X.n_cols
+    cdef bint narrow = single and shift is not None and not job.X.sparse
+    weights = np.asarray(weights, FLOAT32 if narrow else FLOAT64)
+    job.W = as_matrix(weights)
+    cdef intp k = job.W.n_rows
+    if job.W.n_cols != d or k == 0:
+        raise ValueError(f"The model's weights have shape {weights.shape}, but X has {d} features.")
+
+    if shift is not None:
+        shift_values = _vector(shift, d, "the mean")
+        if job.X.sparse:
+            bias = (0 if bias is None else bias) - np.einsum("kd,d->k", weights, shift_values)
+        else:
+            job.shift = &shift_values[0]
+    if job.X.sparse and k > 1 and job.X.indptr[n] > d:  # each nonzero then reads one cache line
+        weights = np.asfortranarray(weights)
+        job.W = as_matrix(weights)
+    if bias is not None:
+        bias = np.asarray(bias, FLOAT64).reshape(1, -1)
+        job.bias = as_matrix(bias)
+        if job.bias.n_cols == 1:
+            job.bias.col_stride = 0
+        elif job.bias.n_cols != k:
+            raise ValueError(f"The model has {k} rows of weights but {bias.size} intercepts.")
+
+    job.n_scores = 2 if k == 1 and job.link != IDENTITY else k
+    if job.link == ARGMAX:
+        winners = out = empty(n, INT64)
+        job.out.data = <const char*>&winners[0]
+    else:
+        out = empty((n, job.n_scores), FLOAT32 if single else FLOAT64)
+        job.out = as_matrix(out)
+    cdef intp depth = min(d, <intp>TILE_DEPTH), step = 64 if narrow else 32
+    job.height = min(max(PANEL_VALUES // max(depth, k) // step, 1) * step, 256, round_up(n, 16))
+    cdef double work = values_per_row(&job.X) * (1 + k / 8.0) + 4 * job.n_scores
+    job.n_parts = count_parts(n, work, 0)
+    job.run(job.n_parts, n * work, 8 * (job.height * (job.n_scores + depth) + k) + 64)
+    if job.non_finite:
+        require_finite(X)
+    return out
+
+
+cdef class _BackProjection(Job):
+    cdef Matrix X, R
+    cdef const double* shift
+    cdef double* sums  # (parts, k, padded columns); (parts, columns, k) for sparse X
+    cdef intp n_parts, n_strips, padded
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef intp part = index // self.n_strips, first = index % self.n_strips * STRIP_COLUMNS
+        cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
+        cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        cdef double* sums = self.sums + part * self.R.n_cols * self.padded
+        cdef intp width = min(<intp>STRIP_COLUMNS, self.X.n_cols - first)
+        cdef intp count, stride = round_up(width, 8)
+        cdef Matrix columns = column_range(self.X, first, width)
+        while start < stop and not self.interrupted():
+            count = min(stop - start, max(32, PANEL_VALUES // stride // 8 * 8))
+            if self.X.sparse:
+                self.scatter(start, count, sums)
+            else:
+                load_rows(
+                    &columns, NULL, start, count, self.shift + first if self.shift else NULL, NULL,
+                    <double*>scratch, stride,
+                )
+                multiply(
+                    sums + first, self.padded, <const double*>self.R.data + start * self.R.n_cols,
+                    1, self.R.n_cols, <const double*>scratch, stride, self.R.n_cols, width, count,
+                    True,
+                )
+            start += count
+
+    cdef void scatter(self, intp start, intp count, double* sums) noexcept nogil:
+        cdef Matrix X = self.X
+        cdef intp i, c, position, k = self.R.n_cols
+        cdef const double* r
+        cdef double* column
+        cdef double value
+        for i in range(start, start + count):
+            r = <const double*>self.R.data + i * k
+            if k == 1:
+                value = r[0]
+                for position in range(X.indptr[i], X.indptr[i + 1]):
+                    sums[X.indices[position]] += stored_value(&X, position) * value
+                continue
+            for position in range(X.indptr[i], X.indptr[i + 1]):
+                value, column = stored_value(&X, position), sums + X.indices[position] * k
+                for c in range(k):
+                    column[c] += value * r[c]
+
+
+def back_project(X, R, shift=None):
+    """R.T @ (X - shift) in float64, for R of shape (n, k). NaN and infinity in X carry over."""
+    cdef _BackProjection job = _BackProjection.__new__(_BackProjection)
+    cdef const double[::1] shift_values
+    R = np.ascontiguousarray(R, FLOAT64)
+    job.X, job.R = as_matrix(X), as_matrix(R)
+    cdef intp n = job.X.n_rows, d = job.X.n_cols, k = job.R.n_cols
+    if job.R.n_rows != n or k == 0:
+        raise ValueError(f"Cannot multiply {n} rows by an array of shape {R.shape}.")
+    if shift is not None:
+        shift_values = _vector(shift, d, "the mean")
+        job.shift = &shift_values[0]
+
+    cdef double work = values_per_row(&job.X) * (k if job.X.sparse else 1 + k / 8.0)
+    job.padded = d if job.X.sparse else round_up(d, 8)
+    job.n_strips = 1 if job.X.sparse else ceil_div(d, STRIP_COLUMNS)
+    job.n_parts = count_parts(n, (4 if job.X.sparse else 1.0 / job.n_strips) * work, k * d)
+    sums = np.zeros((job.n_parts, k * job.padded))
+    job.sums = <double*>as_matrix(sums).data
+    job.run(job.n_parts * job.n_strips, n * work, 8 * 32 * STRIP_COLUMNS)
+    total = sums.sum(axis=0) if job.n_parts > 1 else sums[0]
+    if not job.X.sparse:
+        return total.reshape(k, job.padded)[:, :d]
+    total = total.reshape(d, k).T
+    return total if shift is None else total - np.outer(R.sum(axis=0), shift)

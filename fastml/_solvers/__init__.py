@@ -1,0 +1,1 @@
+"""The algorithms. They run passes over rows and know nothing of estimators."""

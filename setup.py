@@ -1,0 +1,100 @@
+"""Translate each kernel to C++ once, and compile it once per instruction set.
+
+FASTML_BUILD_VARIANTS   comma-separated variants to build; by default all that ship in a wheel
+FASTML_BUILD_OPENMP     0 builds without threads
+"""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("fastml/_ext")
+GENERATED = Path("build/cython")
+PORTABLE = {"_cyutility", "cpu", "threads"}  # no vector code, so built once
+
+AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
+VARIANT_FLAGS = {
+    "baseline": ["-DVECTOR_BYTES=16"],
+    "avx2": ["-DVECTOR_BYTES=32", *AVX2],
+    "avx512": ["-DVECTOR_BYTES=64", *AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"],
+    "wide": ["-DVECTOR_BYTES=64", "-O1"],  # AVX-512's width on any CPU, for tests
+}
+COMMON_FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-ffp-contract=off",  # error bounds and compensated sums rely on each stated rounding
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+    "-Wno-psabi",
+    "-Wno-uninitialized",  # gcc 12 finds fault with its own AVX-512 header
+]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "initializedcheck": False,
+    "auto_pickle": False,
+    "binding": False,
+}
+
+
+def chosen_variants() -> list[str]:
+    on_x86 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
+    default = "baseline,avx2,avx512" if on_x86 else "baseline"
+    return (os.environ.get("FASTML_BUILD_VARIANTS") or default).split(",")
+
+
+def translate() -> dict[str, str]:
+    """Return each module's generated C++ file."""
+    shared = "fastml._ext._cyutility"
+    GENERATED.mkdir(parents=True, exist_ok=True)
+    modules = [Extension(shared, [str(GENERATED / "_cyutility.cpp")])]
+    for source in sorted(KERNELS.glob("*.pyx")):
+        modules.append(Extension(f"fastml._ext.{source.stem}", [str(source)], language="c++"))
+    translated = cythonize(
+        modules,
+        build_dir=str(GENERATED),
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=shared,
+    )
+    return {module.name.rpartition(".")[2]: module.sources[0] for module in translated}
+
+
+def extension(name: str, source: str, flags: list[str], link_flags: list[str]) -> Extension:
+    return Extension(
+        f"fastml._ext.{name}",
+        [source],
+        include_dirs=[str(KERNELS)],
+        depends=[str(KERNELS / "simd.h")],
+        extra_compile_args=COMMON_FLAGS + flags,
+        extra_link_args=link_flags,
+        language="c++",
+    )
+
+
+def extensions() -> list[Extension]:
+    openmp = [] if os.environ.get("FASTML_BUILD_OPENMP") == "0" else ["-fopenmp"]
+    result = []
+    for name, source in translate().items():
+        if name in PORTABLE:
+            flags = openmp if name == "threads" else []
+            result.append(extension(name, source, flags, flags))
+            continue
+        for variant in chosen_variants():
+            # Object files are named after their source, so each variant needs its own copy.
+            copy = GENERATED / variant / f"{name}.cpp"
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copy2(source, copy)
+            (KERNELS / variant).mkdir(exist_ok=True)
+            result.append(extension(f"{variant}.{name}", str(copy), VARIANT_FLAGS[variant], []))
+    return result
+
+
+setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.cpu_count()}})

@@ -1,0 +1,291 @@
+"""Coordinate descent on a sum of squares with an elastic-net penalty, stopped on its duality gap.
+
+The objective is  |r|^2 / 2 + alpha * sum_j (l1[j] |b[j]| + l2[j] b[j]^2 / 2),  r = y - X b.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+
+from .matrix cimport Matrix, as_matrix
+from .simd cimport DOUBLE_LANES, Vec, intp, lane_sum, load, muladd, splat, store
+from .threads cimport Job
+
+# An unpenalised coordinate has no dual bound. Its share of the gap is what a step along it
+# would gain, times this allowance for correlation with the others.
+cdef double FREE_CONDITION = 1e6
+cdef enum:
+    EPOCHS_PER_SWEEP = 8  # over the nonzero coordinates, between sweeps over all
+
+
+cdef inline double _dot(const double* a, const double* b, intp n) noexcept nogil:
+    cdef Vec[double] even = splat(0.0), odd = splat(0.0)
+    cdef intp i = 0
+    while i + 2 * DOUBLE_LANES <= n:
+        even = muladd(load(a + i), load(b + i), even)
+        odd = muladd(load(a + i + DOUBLE_LANES), load(b + i + DOUBLE_LANES), odd)
+        i += 2 * DOUBLE_LANES
+    cdef double total = lane_sum(even + odd)
+    for i in range(i, n):
+        total += a[i] * b[i]
+    return total
+
+
+cdef inline void _add_multiple(double* out, double factor, const double* a, intp n) noexcept nogil:
+    cdef intp i = 0
+    while i + DOUBLE_LANES <= n:
+        store(out + i, muladd(splat(factor), load(a + i), load(out + i)))
+        i += DOUBLE_LANES
+    for i in range(i, n):
+        out[i] += factor * a[i]
+
+
+cdef class Penalty:
+    """Per-coordinate weights of the penalty at alpha = 1."""
+
+    cdef const double[::1] _l1, _l2
+    cdef readonly object l1, l2
+    cdef readonly bint positive
+
+    def __init__(self, l1, l2, bint positive=False):
+        self._l1 = self.l1 = l1
+        self._l2 = self.l2 = l2
+        self.positive = positive
+        if len(l1) != len(l2):
+            raise ValueError("The penalty's weights differ in length.")
+
+    def select(self, columns):
+        return Penalty(self.l1[columns], self.l2[columns], self.positive)
+
+    def certify(
+        self, double alpha, const double[::1] coef, const double[::1] correlations,
+        const double[::1] norms, double rss,
+    ):
+        """The objective and its duality gap, given X'r, the squared column norms and |r|^2."""
+        if not coef.shape[0] == correlations.shape[0] == norms.shape[0] == self._l1.shape[0]:
+            raise ValueError("Expected one value per coordinate.")
+        return (
+            rss / 2 + self.value(alpha, &coef[0]),
+            self.gap(alpha, &coef[0], &correlations[0], &norms[0], rss),
+        )
+
+    cdef double value(self, double alpha, const double* coef) noexcept nogil:
+        cdef double total = 0
+        cdef intp j
+        for j in range(self._l1.shape[0]):
+            total += fabs(coef[j]) * (self._l1[j] + self._l2[j] * fabs(coef[j]) / 2)
+        return alpha * total
+
+    cdef double gap(
+        self, double alpha, const double* coef, const double* correlations, const double* norms,
+        double rss,
+    ) noexcept nogil:
+        """The better of two dual points: r itself, and r shrunk to meet the L1 bounds."""
+        cdef double l1, l2, pull, shrink = 1, conjugates = 0, ridge_conjugates = 0
+        cdef double inner = 0, free = 0
+        cdef intp j
+        for j in range(self._l1.shape[0]):
+            l1, l2 = alpha * self._l1[j], alpha * self._l2[j]
+            pull = correlations[j] if self.positive else fabs(correlations[j])
+            if l1 == 0 and l2 == 0:
+                if norms[j] > 0 and (pull > 0 or coef[j] != 0):
+                    free += correlations[j] / norms[j] * correlations[j] / 2
+                continue
+            inner += coef[j] * correlations[j]
+            if pull > l1:
+                conjugates += (pull - l1) / l2 * (pull - l1) / 2 if l2 > 0 else INFINITY
+                if l1 > 0:
+                    shrink = min(shrink, l1 / pull)
+                else:
+                    ridge_conjugates += pull / l2 * pull / 2
+        cdef double shrunk = (
+            (1 - shrink) * (1 - shrink) * rss / 2 + shrink * (shrink * ridge_conjugates - inner)
+        )
+        cdef double gap = self.value(alpha, coef) + min(conjugates - inner, shrunk)
+        return max(gap, 0.0) + FREE_CONDITION * free
+
+
+cdef class Descent(Job):
+    """The sweeps and the stopping rule. Subclasses keep the residual in some form."""
+
+    cdef readonly Penalty penalty
+    cdef readonly object correlations  # X'r after a run
+    cdef readonly double objective, gap
+    cdef readonly intp n_active
+    cdef const double[::1] norms
+    cdef double[::1] _correlations
+    cdef intp[::1] active
+    cdef double* coef
+    cdef double alpha, rtol, atol
+    cdef intp size, n_epochs
+
+    def __init__(self, norms, Penalty penalty):
+        self.norms, self.size, self.penalty = norms, len(norms), penalty
+        self._correlations = self.correlations = np.empty(self.size)
+        self.active = np.empty(self.size, np.intp)
+        if len(penalty.l1) != self.size:
+            raise ValueError("Expected one penalty weight per coordinate.")
+
+    def descend(self, double[::1] coef, double alpha, intp n_epochs, double rtol, double atol):
+        """Improve coef in place. Returns whether gap <= rtol * objective + atol was reached."""
+        if coef.shape[0] != self.size:
+            raise ValueError(f"Expected {self.size} coefficients, got {coef.shape[0]}.")
+        self.coef, self.alpha, self.n_epochs = &coef[0], alpha, n_epochs
+        self.rtol, self.atol = rtol, atol
+        self.run(1, 0)
+        return self.gap <= rtol * self.objective + atol
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef intp j, epoch = 0
+        cdef double rss
+        self.restart()
+        for j in range(self.size):
+            if self.coef[j] != 0:
+                self.move(j, self.coef[j])
+        while True:
+            if self.n_epochs:
+                self.sweep()
+            rss = self.measure()
+            self.objective = rss / 2 + self.penalty.value(self.alpha, self.coef)
+            self.gap = self.penalty.gap(
+                self.alpha, self.coef, &self._correlations[0], &self.norms[0], rss
+            )
+            epoch += EPOCHS_PER_SWEEP
+            if epoch >= self.n_epochs or self.gap <= self.rtol * self.objective + self.atol:
+                return
+            if self.interrupted():
+                return
+
+    cdef void sweep(self) noexcept nogil:
+        cdef intp j, _epoch
+        self.n_active = 0
+        for j in range(self.size):
+            self.update(j)
+            if self.coef[j] != 0:
+                self.active[self.n_active] = j
+                self.n_active += 1
+        for _epoch in range(EPOCHS_PER_SWEEP - 1):
+            if self.n_active > 256 and self.interrupted():
+                return
+            for j in range(self.n_active):
+                self.update(self.active[j])
+
+    cdef inline void update(self, intp j) noexcept nogil:
+        cdef double old = self.coef[j], new = 0, threshold = self.alpha * self.penalty._l1[j]
+        cdef double curvature = self.norms[j] + self.alpha * self.penalty._l2[j]
+        cdef double pull = self.correlation(j) + self.norms[j] * old
+        if self.norms[j] > 0:
+            if pull > threshold:
+                new = (pull - threshold) / curvature
+            elif pull < -threshold and not self.penalty.positive:
+                new = (pull + threshold) / curvature
+        if new != old:
+            self.coef[j] = new
+            self.move(j, new - old)
+
+    cdef void restart(self) noexcept nogil:
+        """Set r to y."""
+
+    cdef void move(self, intp j, double step) noexcept nogil:
+        """Subtract step times column j from r."""
+
+    cdef double correlation(self, intp j) noexcept nogil:
+        """Column j times r."""
+
+    cdef double measure(self) noexcept nogil:
+        """Bring all correlations up to date, and return |r|^2."""
+
+
+cdef class GramDescent(Descent):
+    """Given X'X, X'y and y'y."""
+
+    cdef const double[:, ::1] gram
+    cdef const double[::1] targets
+    cdef double energy
+
+    def __init__(self, gram, targets, double energy, Penalty penalty):
+        super().__init__(gram.diagonal().copy(), penalty)
+        self.gram, self.targets, self.energy = gram, targets, energy
+        if gram.shape != (len(targets), len(targets)):
+            raise ValueError(f"A Gram matrix of shape {gram.shape} does not fit X'y.")
+
+    cdef void restart(self) noexcept nogil:
+        cdef intp j
+        for j in range(self.size):
+            self._correlations[j] = self.targets[j]
+
+    cdef void move(self, intp j, double step) noexcept nogil:
+        _add_multiple(&self._correlations[0], -step, &self.gram[j, 0], self.size)
+
+    cdef double correlation(self, intp j) noexcept nogil:
+        return self._correlations[j]
+
+    cdef double measure(self) noexcept nogil:
+        cdef double explained = (
+            _dot(self.coef, &self.targets[0], self.size)
+            + _dot(self.coef, &self._correlations[0], self.size)
+        )
+        return max(self.energy - explained, 0.0)
+
+
+cdef class ColumnDescent(Descent):
+    """Given X's columns as the rows of a float64 array or CSR matrix.
+
+    Centring would fill in a sparse column, so it is implied: the true column j is the stored
+    one minus means[j] times a unit vector, to which y is orthogonal.
+    """
+
+    cdef object owner
+    cdef Matrix columns
+    cdef const double[::1] y, means
+    cdef double[::1] residual  # before centring
+    cdef double mean_fit
+
+    def __init__(self, columns, means, norms, y, Penalty penalty):
+        super().__init__(norms, penalty)
+        self.owner, self.columns = columns, as_matrix(columns)
+        self.means, self.y, self.residual = means, y, np.empty(len(y))
+        contiguous = self.columns.sparse or self.columns.col_stride == 1
+        if self.columns.single or not contiguous or columns.shape != (len(means), len(y)):
+            raise ValueError("Expected contiguous float64 columns that match y and the means.")
+
+    cdef void restart(self) noexcept nogil:
+        cdef intp i
+        self.mean_fit = 0
+        for i in range(self.y.shape[0]):
+            self.residual[i] = self.y[i]
+
+    cdef void move(self, intp j, double step) noexcept nogil:
+        cdef Matrix X = self.columns
+        cdef const double* values = <const double*>X.data
+        cdef double* residual = &self.residual[0]
+        cdef intp position
+        self.mean_fit += step * self.means[j]
+        if not X.sparse:
+            _add_multiple(residual, -step, values + j * X.row_stride, X.n_cols)
+            return
+        for position in range(X.indptr[j], X.indptr[j + 1]):
+            residual[X.indices[position]] -= step * values[position]
+
+    cdef double correlation(self, intp j) noexcept nogil:
+        cdef Matrix X = self.columns
+        cdef const double* values = <const double*>X.data
+        cdef const double* residual = &self.residual[0]
+        cdef double even = self.mean_fit * self.means[j], odd = 0
+        cdef intp position
+        if not X.sparse:
+            return even + _dot(values + j * X.row_stride, residual, X.n_cols)
+        for position from X.indptr[j] <= position < X.indptr[j + 1] - 1 by 2:
+            even += values[position] * residual[X.indices[position]]
+            odd += values[position + 1] * residual[X.indices[position + 1]]
+        if (X.indptr[j + 1] - X.indptr[j]) % 2:
+            position = X.indptr[j + 1] - 1
+            even += values[position] * residual[X.indices[position]]
+        return even + odd
+
+    cdef double measure(self) noexcept nogil:
+        cdef intp j
+        for j in range(self.size):
+            self._correlations[j] = self.correlation(j)
+        cdef double total = _dot(&self.residual[0], &self.residual[0], self.y.shape[0])
+        return max(total - self.mean_fit * self.mean_fit, 0.0)

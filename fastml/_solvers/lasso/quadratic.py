@@ -1,0 +1,121 @@
+"""A penalised sum of squares that is at hand, as a Gram matrix or as columns.
+
+Coordinate descent finds the signs quickly and the values slowly, so each round ends with a
+Newton step on the coordinates that are nonzero.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fastml._ext.coordinate import ColumnDescent, Descent, GramDescent, Penalty
+from fastml._ext.products import back_project, project
+from fastml._solvers.blas import serial_blas
+from fastml._typing import Array, Matrix
+
+ROUNDING = 1e-14  # of y'y: a smaller gap is lost when X'r is formed
+DAMPING = 1e-13  # of the Hessian's diagonal, so that duplicate columns can be factorised
+MAX_DROPS = 4  # Newton steps in a round; each but the last sets a coordinate to zero
+CG_STEPS = 40
+
+
+class Quadratic(ABC):
+    """Minimises ``|y - X b|² / 2 + alpha * penalty(b)``, a round at a time."""
+
+    descent: Descent
+    energy: float  # y'y
+    objective: float
+    gap: float
+
+    def improve(self, coef: Array, alpha: float, rtol: float, atol: float = 0.0) -> bool:
+        """One round on `coef`, in place. Returns whether ``gap <= rtol * objective + atol``."""
+        descent, atol = self.descent, atol + ROUNDING * self.energy
+        done = descent.descend(coef, alpha, self._epochs_per_round(), rtol, atol)
+        if not done:
+            with serial_blas:
+                self._solve_on_support(coef, alpha)
+            done = descent.descend(coef, alpha, 1, rtol, atol)
+        self.objective, self.gap = descent.objective, descent.gap
+        return done
+
+    def minimise(
+        self, coef: Array, alpha: float, rtol: float, atol: float = 0.0, max_rounds: int = 100
+    ) -> bool:
+        return any(self.improve(coef, alpha, rtol, atol) for _ in range(max_rounds))
+
+    def _solve_on_support(self, coef: Array, alpha: float) -> None:
+        """With signs fixed the objective is quadratic. Go to its minimum, or as far as they hold."""
+        descent, penalty = self.descent, self.descent.penalty
+        for _ in range(MAX_DROPS):
+            support = coef.nonzero()[0]
+            if not len(support):
+                return
+            start, before = coef[support], descent.objective
+            l1, l2 = alpha * penalty.l1[support], alpha * penalty.l2[support]
+            downhill = descent.correlations[support] - l1 * np.sign(start) - l2 * start
+            step = self._newton_step(support, l2, downhill)
+            crossing = (np.sign(start + step) != np.sign(start)) & ((l1 > 0) | penalty.positive)
+            coef[support] = np.where(crossing, 0.0, start + step)
+            if not crossing.any():
+                return
+            descent.descend(coef, alpha, 0, 0, 0)
+            if descent.objective > before:
+                reach = np.divide(-start, step, out=np.full(len(start), np.inf), where=crossing)
+                coef[support] = np.where(reach == reach.min(), 0.0, start + reach.min() * step)
+                descent.descend(coef, alpha, 0, 0, 0)
+
+    @abstractmethod
+    def _epochs_per_round(self) -> int:
+        """As many as cost what a Newton step does, so that neither method wastes much."""
+
+    @abstractmethod
+    def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array: ...
+
+
+class GramQuadratic(Quadratic):
+    """From X'X, X'y and y'y. A larger y'y than the true one only makes the gap more cautious."""
+
+    def __init__(self, gram: Array, targets: Array, energy: float, penalty: Penalty) -> None:
+        self.gram, self.energy = np.ascontiguousarray(gram), energy
+        self.descent = GramDescent(self.gram, np.ascontiguousarray(targets), energy, penalty)
+
+    def _epochs_per_round(self) -> int:
+        active = self.descent.n_active + 1
+        newton_nanoseconds = 4e4 + 3 * active**2 + active**3 / 100
+        return 8 + min(int(newton_nanoseconds / (active * (15 + len(self.gram) / 6))), 400)
+
+    def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
+        hessian = self.gram.take(support, axis=0).take(support, axis=1)
+        diagonal = hessian.reshape(-1)[:: len(support) + 1]
+        diagonal += l2 + DAMPING * len(support) * diagonal
+        _, step, failed = dposv(hessian.T, downhill, lower=True, overwrite_a=True)
+        return np.zeros_like(downhill) if failed else step
+
+
+class ColumnQuadratic(Quadratic):
+    """From the columns themselves, where their Gram matrix would be larger; see ColumnDescent."""
+
+    def __init__(
+        self, columns: Matrix, means: Array, norms: Array, y: Array, penalty: Penalty
+    ) -> None:
+        self.columns, self.means, self.norms = columns, means, norms
+        self.energy = float(np.square(y).sum())
+        self.descent = ColumnDescent(columns, means, norms, y, penalty)
+
+    def _epochs_per_round(self) -> int:
+        return CG_STEPS
+
+    def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
+        columns, means = self.columns[support], self.means[support]
+        diagonal = self.norms[support] + l2
+
+        def hessian_times(v: Array) -> Array:
+            fit = back_project(columns, v[:, None])
+            return project(columns, fit)[:, 0] - means * (means @ v) + (l2 + DAMPING * diagonal) * v
+
+        shape = (len(support), len(support))
+        hessian = LinearOperator(shape, hessian_times, dtype=np.float64)
+        jacobi = LinearOperator(shape, lambda v: v / diagonal, dtype=np.float64)
+        return cg(hessian, downhill, rtol=1e-4, maxiter=CG_STEPS, M=jacobi)[0]

@@ -1,0 +1,18 @@
+from fastml._typing import Array, Matrix
+
+class Table:
+    def __init__(
+        self,
+        X: Matrix,
+        targets: Array | None = None,
+        weights: Array | None = None,
+        labels: Array | None = None,
+        n_classes: int = 1,
+    ) -> None: ...
+    def typical_rows(self) -> Array: ...
+    def sum_squares(self, shift: Array) -> tuple[Array, Array, Array]: ...
+    def sum_products(
+        self, shift: Array, pooled: bool, single: bool
+    ) -> tuple[Array, Array, Array, Array]: ...
+
+def centre(grams: Array, excess: Array, diagonals: Array) -> None: ...

@@ -1,0 +1,426 @@
+"""Weighted sums, squares and products of the rows' deviations from a shift for each class."""
+
+import numpy as np
+
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from .gram cimport (
+    BLOCK_WIDTH, PANEL_BYTES, SLICE_DEPTH, SharedGram, Upcoming, add_packed_gram, panel_width,
+)
+from .matrix cimport Matrix, as_matrix, column_range, load_rows, stored_value, value_bytes
+from .simd cimport (
+    DOUBLE_LANES, Vec, ceil_div, inlined, intp, load, muladd, real, round_up, splat, store,
+    store_narrow,
+)
+from .threads cimport Job, carve, count_parts, part_start
+
+from .gram import aligned_zeros, mirror, padded_squares
+
+cdef enum:
+    BATCH_VALUES = 512  # loaded at a time, while the next batch is on its way from memory
+    MIN_BATCH = 8  # the loader transposes Fortran-ordered rows in eights
+    STRIP_WIDTH = 512  # a class's shift, sums and squares stay in L1
+    MAX_PRIVATE_WIDTH = 320  # up to here, a thread's own Gram matrix and chunk fit in L2
+    CHUNKS_BYTES = 1 << 19  # the chunks of all classes together, where they can, fit in L2
+    SAMPLE_ROWS = 32  # their mean is all but always within a standard deviation of the true one
+
+
+# X with the targets as further columns.
+cdef struct Source:
+    Matrix X
+    const double* targets
+    const double* weights
+    const int* labels
+    const intp* picks
+    const double* shift  # (classes, padded)
+    intp width
+    intp padded
+    intp n_classes
+
+
+# One part's results.
+cdef struct Totals:
+    double* weight  # (classes,)
+    double* sums  # (classes, padded)
+    double* squares
+
+
+cdef class Table:
+    """The rows of a block, checked once for any number of passes."""
+
+    cdef Source source
+    cdef const double[:, ::1] targets
+    cdef const double[::1] weights
+    cdef const int[::1] labels
+    cdef object X
+
+    def __init__(self, X, targets=None, weights=None, labels=None, intp n_classes=1):
+        cdef Source* source = &self.source
+        self.X, source.X = X, as_matrix(X)
+        cdef intp i, n = source.X.n_rows
+        cdef unsigned int top = 0
+        source.width, source.n_classes = source.X.n_cols, n_classes
+        if min(n, source.width, n_classes) < 1 or any(
+            [part is not None and len(part) != n for part in (targets, weights, labels)]
+        ):
+            raise ValueError("Expected some rows, with one target, weight and label for each.")
+        if targets is not None:
+            self.targets = np.ascontiguousarray(targets, np.float64).reshape(n, -1)
+            source.targets = &self.targets[0, 0]
+            source.width += self.targets.shape[1]
+        if weights is not None:
+            self.weights = np.ascontiguousarray(weights, np.float64)
+            source.weights = &self.weights[0]
+        if labels is not None:
+            self.labels = np.ascontiguousarray(labels, np.intc)
+            source.labels = &self.labels[0]
+            for i in range(n):
+                top = max(top, <unsigned int>source.labels[i])
+            if top >= n_classes:
+                raise ValueError(f"Class codes must be between 0 and {n_classes - 1}.")
+        source.padded = round_up(source.width, 8)
+
+    def typical_rows(self):
+        """For each class, the mean of its first few rows; exact in a constant column."""
+        cdef Source source = self.source
+        cdef intp i, j, label, n_full = 0, width = source.width
+        cdef double[:, ::1] first = np.zeros((source.n_classes, width))
+        cdef double[:, ::1] mean = np.zeros((source.n_classes, width))
+        cdef intp[::1] seen = np.zeros(source.n_classes, np.intp)
+        cdef double[::1] row = np.empty(source.padded)
+        for i in range(source.X.n_rows):
+            label = _label(&source, i)
+            if seen[label] == SAMPLE_ROWS or _weight(&source, i) == 0:
+                continue
+            _load(&source, i, 1, 0, width, &row[0], source.padded)
+            if not seen[label]:
+                first[label, :] = row[:width]
+            for j in range(width):
+                mean[label, j] += row[j] - first[label, j]
+            seen[label] += 1
+            n_full += seen[label] == SAMPLE_ROWS
+            if n_full == source.n_classes:
+                break
+        for label in range(source.n_classes):
+            for j in range(width):
+                mean[label, j] = first[label, j] + mean[label, j] / max(seen[label], 1)
+        return mean.base
+
+    def sum_squares(self, shift):
+        """For each class: the weight, and the sums and squares of the deviations from `shift`."""
+        cdef _Squares job = _Squares.__new__(_Squares)
+        job.source = self.source
+        shift = _set_shift(&job.source, shift)
+        cdef intp n = job.source.X.n_rows, padded = job.source.padded
+        job.n_strips = ceil_div(padded, STRIP_WIDTH)
+        job.strip = round_up(ceil_div(padded, job.n_strips), 8)
+        job.n_parts = count_parts(n, job.strip, 2 * job.source.n_classes * job.strip)
+        totals = _new_totals(&job.source, job.n_parts, &job.totals)
+        job.run(job.n_parts * job.n_strips, <double>n * padded, _batch_bytes(job.strip))
+        return _added_totals(&job.source, totals)
+
+    def sum_products(self, shift, bint pooled, bint single):
+        """`sum_squares`, and lower triangles of products for each class, or one if `pooled`.
+
+        `single` takes the products in float32.
+        """
+        cdef Source source = self.source
+        shift = _set_shift(&source, shift)
+        cdef intp n_grams = 1 if pooled else source.n_classes
+        if source.width <= MAX_PRIVATE_WIDTH:
+            totals, grams = _private_products(source, n_grams, single)
+        else:
+            totals, grams = _shared_products(source, n_grams, single, self.labels)
+        weight, sums, squares = _added_totals(&source, totals)
+        return weight, sums, squares, grams[:, :, : source.width]
+
+
+cdef object _set_shift(Source* source, object shift):
+    """Returns the array that `source` now points into."""
+    padded = aligned_zeros((source.n_classes, source.padded))
+    padded[:, : source.width] = shift
+    source.shift = <const double*>as_matrix(padded).data
+    return padded
+
+
+cdef inline intp _totals_size(const Source* source) noexcept nogil:
+    return 2 * source.n_classes * source.padded + round_up(source.n_classes, 16)
+
+
+cdef object _new_totals(const Source* source, intp n_parts, double** address):
+    totals = aligned_zeros((n_parts, _totals_size(source)))
+    address[0] = <double*>as_matrix(totals).data
+    return totals
+
+
+cdef inline Totals _totals_of(const Source* source, double* totals, intp part) noexcept nogil:
+    cdef intp size = source.n_classes * source.padded
+    totals += part * _totals_size(source)
+    return Totals(totals + 2 * size, totals, totals + size)
+
+
+cdef tuple _added_totals(const Source* source, object totals):
+    cdef intp k = source.n_classes, size = 2 * k * source.padded
+    total = _add_parts(totals)
+    columns = total[:size].reshape(2, k, source.padded)[:, :, : source.width]
+    return total[size : size + k], columns[0], columns[1]
+
+
+cdef object _add_parts(object parts):
+    if len(parts) == 1:
+        return parts[0]
+    with np.errstate(all="ignore"):  # the caller reports what is not finite
+        return parts.sum(axis=0)
+
+
+cdef inline intp _label(const Source* source, intp row) noexcept nogil:
+    return source.labels[row] if source.labels else 0
+
+
+cdef inline double _weight(const Source* source, intp row) noexcept nogil:
+    return source.weights[row] if source.weights else 1
+
+
+cdef inline intp _batch_rows(intp stride) noexcept nogil:
+    return max(BATCH_VALUES // stride // MIN_BATCH, 1) * MIN_BATCH
+
+
+cdef inline intp _batch_bytes(intp stride) noexcept nogil:
+    return 8 * stride * _batch_rows(stride)
+
+
+cdef void _load(
+    const Source* source, intp start, intp count, intp first, intp n_columns, double* out,
+    intp stride,
+) noexcept nogil:
+    """`load_rows` for a range of the columns, which may reach into the targets."""
+    cdef intp i, j, row, position, d = source.X.n_cols, stop = first + n_columns
+    cdef intp n_targets = source.width - d
+    cdef Matrix columns = column_range(source.X, first, min(stop, d) - first)
+    if stop > d and round_up(stop, DOUBLE_LANES) > round_up(d, DOUBLE_LANES):
+        for i in range(count):
+            store(out + i * stride + round_up(n_columns, DOUBLE_LANES) - DOUBLE_LANES, splat(0.0))
+    if source.X.sparse:
+        memset(out, 0, count * stride * sizeof(double))
+        for i in range(count):
+            row = source.picks[start + i] if source.picks else start + i
+            for position in range(source.X.indptr[row], source.X.indptr[row + 1]):
+                j = source.X.indices[position]
+                if first <= j < stop:
+                    out[i * stride + j - first] = stored_value(&source.X, position)
+    elif first < d:
+        load_rows(&columns, source.picks, start, count, NULL, NULL, out, stride)
+    for j in range(max(first, d), stop):
+        for i in range(count):
+            row = source.picks[start + i] if source.picks else start + i
+            out[i * stride + j - first] = source.targets[row * n_targets + j - d]
+
+
+cdef inline inlined _absorb(
+    const Source* source, Totals totals, intp row, intp first, intp n_columns, const double* x,
+    bint packs, real* packed, intp panel_step,
+) noexcept nogil:
+    """Add a loaded row to its class's totals and, if `packs`, to a packed chunk.
+
+    Rows are packed times the root of their weight, so that one operand serves both sides.
+    """
+    cdef intp j, place = 0, label = _label(source, row), offset = label * source.padded + first
+    cdef const double* shift = source.shift + offset
+    cdef double* sums = totals.sums + offset
+    cdef double* squares = totals.squares + offset
+    cdef double weight = _weight(source, row)
+    cdef Vec[double] deviation, weighted, factor = splat(weight)
+    cdef Vec[double] root = splat(sqrt(weight)) if packs and source.weights else factor
+    if first == 0:
+        totals.weight[label] += weight
+    for j from 0 <= j < n_columns by DOUBLE_LANES:
+        deviation = load(x + j) - load(shift + j)
+        weighted = deviation * factor
+        store(sums + j, load(sums + j) + weighted)
+        store(squares + j, muladd(weighted, deviation, load(squares + j)))
+        if packs:
+            store_narrow(packed + place, deviation * root)
+            place += DOUBLE_LANES
+            if place == panel_width(packed):
+                packed, place = packed + panel_step, 0
+
+
+cdef class _Squares(Job):
+    cdef Source source
+    cdef double* totals
+    cdef intp n_parts, n_strips, strip
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef Source source = self.source
+        cdef intp i, count, part = index // self.n_strips, stride = self.strip
+        cdef intp first = index % self.n_strips * stride, width = min(stride, source.width - first)
+        cdef intp start = part_start(source.X.n_rows, self.n_parts, part)
+        cdef intp stop = part_start(source.X.n_rows, self.n_parts, part + 1)
+        cdef intp batch = _batch_rows(stride), n_batches = 0
+        cdef Totals totals = _totals_of(&source, self.totals, part)
+        cdef double* rows = <double*>scratch
+        while start < stop and width > 0:
+            count = min(batch, stop - start)
+            _load(&source, start, count, first, width, rows, stride)
+            for i in range(count):
+                _absorb(&source, totals, start + i, first, width, rows + i * stride, False, rows, 0)
+            start += count
+            n_batches += 1
+            if n_batches % 256 == 0 and self.interrupted():
+                return
+
+
+cdef class _PrivateProducts(Job):
+    """Each part deals its rows to a chunk for each class, and multiplies a chunk when it fills."""
+
+    cdef Source source
+    cdef double* totals
+    cdef double* grams  # (parts, n_grams, width, stride)
+    cdef intp n_parts, n_grams, stride, depth, chunk_bytes
+    cdef bint single
+
+    cdef void task(self, intp part, char* scratch) noexcept nogil:
+        if self.single:
+            _multiply_part(self, part, <float*>scratch)
+        else:
+            _multiply_part(self, part, <double*>scratch)
+
+
+cdef void _multiply_part(_PrivateProducts job, intp part, real* chunks) noexcept nogil:
+    cdef Source source = job.source
+    cdef intp i, g, count, width = source.width, padded = source.padded, depth = job.depth
+    cdef intp start = part_start(source.X.n_rows, job.n_parts, part)
+    cdef intp stop = part_start(source.X.n_rows, job.n_parts, part + 1)
+    cdef intp n_grams = job.n_grams, gram_size = width * job.stride, batch = _batch_rows(padded)
+    cdef intp across = panel_width(chunks), chunk_size = job.chunk_bytes // sizeof(real)
+    cdef intp n_multiplied = 0
+    cdef Totals totals = _totals_of(&source, job.totals, part)
+    cdef double* grams = job.grams + part * n_grams * gram_size
+    cdef char* scratch = <char*>(chunks + n_grams * chunk_size)
+    cdef double* rows = <double*>carve(&scratch, _batch_bytes(padded))
+    cdef intp* filled = <intp*>scratch
+    memset(filled, 0, n_grams * sizeof(intp))
+    if real is float:  # rows are packed in half vectors, and leftovers may be slow subnormals
+        memset(chunks, 0, n_grams * job.chunk_bytes)
+    while start < stop:
+        count = min(batch, stop - start)
+        _load(&source, start, count, 0, width, rows, padded)
+        for i in range(count):
+            g = source.labels[start + i] if n_grams > 1 else 0
+            _absorb(
+                &source, totals, start + i, 0, width, rows + i * padded,
+                True, chunks + g * chunk_size + filled[g] * across, depth * across,
+            )
+            filled[g] += 1
+            if filled[g] == depth:
+                add_packed_gram(
+                    grams + g * gram_size, job.stride, chunks + g * chunk_size, depth, width,
+                    depth, _upcoming(&source.X, start + count + batch, depth),
+                )
+                filled[g] = 0
+                n_multiplied += 1
+                if n_multiplied % 16 == 0 and job.interrupted():
+                    return
+        start += count
+    for g in range(n_grams):
+        if filled[g]:
+            add_packed_gram(
+                grams + g * gram_size, job.stride, chunks + g * chunk_size, depth, width,
+                filled[g], Upcoming(NULL, 0),
+            )
+
+
+cdef inline Upcoming _upcoming(const Matrix* X, intp start, intp count) noexcept nogil:
+    cdef intp row_bytes = X.n_cols * value_bytes(X)
+    if X.sparse or X.row_stride != X.n_cols or start + count > X.n_rows:
+        return Upcoming(NULL, 0)
+    return Upcoming(X.data + start * row_bytes, count * row_bytes)
+
+
+cdef tuple _private_products(Source source, intp n_grams, bint single):
+    cdef _PrivateProducts job = _PrivateProducts.__new__(_PrivateProducts)
+    cdef intp n = source.X.n_rows, width = source.width
+    cdef intp row_bytes = round_up(width * (4 if single else 8), PANEL_BYTES)
+    cdef double work = source.padded * (1 + width / 16.0)
+    job.source, job.n_grams, job.single = source, n_grams, single
+    job.depth = min(max(CHUNKS_BYTES // (n_grams * row_bytes), 16), <intp>SLICE_DEPTH, n)
+    job.chunk_bytes = round_up(job.depth * row_bytes, 64)
+    # A part's results cost fresh pages, so they count for more than their size.
+    job.n_parts = count_parts(n, work, 4 * (n_grams * width * width + _totals_size(&source)))
+    totals = _new_totals(&source, job.n_parts, &job.totals)
+    grams = padded_squares(job.n_parts * n_grams, width)
+    cdef double[:, :, ::1] parts = grams
+    job.grams, job.stride = &parts[0, 0, 0], parts.shape[2]
+    job.run(job.n_parts, n * work, n_grams * (job.chunk_bytes + 8) + _batch_bytes(source.padded))
+    return totals, _add_parts(grams.reshape(job.n_parts, n_grams, width, job.stride))
+
+
+cdef class _SharedProducts(SharedGram):
+    cdef Source source
+    cdef double* totals
+
+    cdef void pack(self, intp first, intp n_columns, char* panels, char* scratch) noexcept nogil:
+        if self.single:
+            _pack_columns(self, first, n_columns, <float*>panels, <double*>scratch)
+        else:
+            _pack_columns(self, first, n_columns, <double*>panels, <double*>scratch)
+
+
+cdef void _pack_columns(
+    _SharedProducts job, intp first, intp n_columns, real* panels, double* rows
+) noexcept nogil:
+    cdef Source source = job.source
+    cdef Totals totals = _totals_of(&source, job.totals, 0)
+    cdef intp i, done, count, start, across = panel_width(panels), step = job.depth * across
+    for done from 0 <= done < job.count by MIN_BATCH:
+        start, count = job.start + done, min(<intp>MIN_BATCH, job.count - done)
+        _load(&source, start, count, first, n_columns, rows, BLOCK_WIDTH)
+        for i in range(count):
+            _absorb(
+                &source, totals, source.picks[start + i] if source.picks else start + i, first,
+                n_columns, rows + i * BLOCK_WIDTH, True, panels + (done + i) * across, step,
+            )
+
+
+cdef tuple _shared_products(Source source, intp n_grams, bint single, const int[::1] labels):
+    cdef _SharedProducts job = _SharedProducts.__new__(_SharedProducts)
+    cdef const intp[::1] picks
+    cdef intp n = source.X.n_rows
+    job.source, job.single = source, single
+    totals = _new_totals(&source, 1, &job.totals)
+    grams = padded_squares(n_grams, source.width)
+    for label in range(n_grams):
+        if n_grams > 1:
+            picks = np.flatnonzero(np.asarray(labels) == label)
+            job.source.picks, n = &picks[0], picks.shape[0]
+        job.accumulate(grams[label], n, _batch_bytes(BLOCK_WIDTH))
+    return totals, grams
+
+
+def centre(double[:, :, :] grams, const double[:, ::1] excess, const double[:, ::1] diagonals):
+    """Turn lower triangles of products into scatters with these diagonals, in place.
+
+    Each loses the outer square of its row of `excess`; a single matrix loses those of all rows.
+    """
+    cdef intp c, g, i, j, n_grams = grams.shape[0], d = excess.shape[1]
+    cdef double* row
+    cdef const double* e
+    cdef double factor
+    if (
+        n_grams not in (1, excess.shape[0]) or diagonals.shape[0] != n_grams
+        or not grams.shape[1] == grams.shape[2] == diagonals.shape[1] == d
+        or (d > 1 and grams.strides[2] != 8)
+    ):
+        raise ValueError("The products, excess and diagonals differ in shape.")
+    with nogil:
+        for i in range(d):
+            for c in range(excess.shape[0]):
+                row, e = &grams[c if n_grams > 1 else 0, i, 0], &excess[c, 0]
+                factor = e[i]
+                for j in range(i):
+                    row[j] -= factor * e[j]
+            for g in range(n_grams):
+                grams[g, i, i] = diagonals[g, i]
+    for g in range(n_grams):
+        mirror(grams[g])

@@ -1,6 +1,9 @@
 from fastml._typing import Array, Matrix
 
 class Table:
+    n_columns: int
+    is_sparse: bool
+    is_fortran: bool
     def __init__(
         self,
         X: Matrix,
@@ -15,4 +18,5 @@ class Table:
         self, shift: Array, pooled: bool, single: bool
     ) -> tuple[Array, Array, Array, Array]: ...
 
+def settle(weight: Array, shift: Array, sums: Array, squares: Array) -> float: ...
 def centre(grams: Array, excess: Array, diagonals: Array) -> None: ...

@@ -19,24 +19,12 @@ from .gram import aligned_zeros, mirror, padded_squares
 
 cdef enum:
     BATCH_VALUES = 512  # loaded at a time, while the next batch is on its way from memory
+    COLUMN_BATCH_VALUES = 4096  # in Fortran order, where short runs would stall on memory
     MIN_BATCH = 8  # the loader transposes Fortran-ordered rows in eights
     STRIP_WIDTH = 512  # a class's shift, sums and squares stay in L1
     MAX_PRIVATE_WIDTH = 320  # up to here, a thread's own Gram matrix and chunk fit in L2
     CHUNKS_BYTES = 1 << 19  # the chunks of all classes together, where they can, fit in L2
     SAMPLE_ROWS = 32  # their mean is all but always within a standard deviation of the true one
-
-
-# X with the targets as further columns.
-cdef struct Source:
-    Matrix X
-    const double* targets
-    const double* weights
-    const int* labels
-    const intp* picks
-    const double* shift  # (classes, padded)
-    intp width
-    intp padded
-    intp n_classes
 
 
 # One part's results.
@@ -48,12 +36,6 @@ cdef struct Totals:
 
 cdef class Table:
     """The rows of a block, checked once for any number of passes."""
-
-    cdef Source source
-    cdef const double[:, ::1] targets
-    cdef const double[::1] weights
-    cdef const int[::1] labels
-    cdef object X
 
     def __init__(self, X, targets=None, weights=None, labels=None, intp n_classes=1):
         cdef Source* source = &self.source
@@ -80,6 +62,8 @@ cdef class Table:
             if top >= n_classes:
                 raise ValueError(f"Class codes must be between 0 and {n_classes - 1}.")
         source.padded = round_up(source.width, 8)
+        self.n_columns, self.is_sparse = source.width, source.X.sparse
+        self.is_fortran = source.X.row_stride == 1 and source.X.col_stride != 1
 
     def typical_rows(self):
         """For each class, the mean of its first few rows; exact in a constant column."""
@@ -90,8 +74,8 @@ cdef class Table:
         cdef intp[::1] seen = np.zeros(source.n_classes, np.intp)
         cdef double[::1] row = np.empty(source.padded)
         for i in range(source.X.n_rows):
-            label = _label(&source, i)
-            if seen[label] == SAMPLE_ROWS or _weight(&source, i) == 0:
+            label = label_of(&source, i)
+            if seen[label] == SAMPLE_ROWS or weight_of(&source, i) == 0:
                 continue
             _load(&source, i, 1, 0, width, &row[0], source.padded)
             if not seen[label]:
@@ -111,13 +95,13 @@ cdef class Table:
         """For each class: the weight, and the sums and squares of the deviations from `shift`."""
         cdef _Squares job = _Squares.__new__(_Squares)
         job.source = self.source
-        shift = _set_shift(&job.source, shift)
+        shift = set_shift(&job.source, shift)
         cdef intp n = job.source.X.n_rows, padded = job.source.padded
         job.n_strips = ceil_div(padded, STRIP_WIDTH)
         job.strip = round_up(ceil_div(padded, job.n_strips), 8)
         job.n_parts = count_parts(n, job.strip, 2 * job.source.n_classes * job.strip)
         totals = _new_totals(&job.source, job.n_parts, &job.totals)
-        job.run(job.n_parts * job.n_strips, <double>n * padded, _batch_bytes(job.strip))
+        job.run(job.n_parts * job.n_strips, <double>n * padded, _batch_bytes(&job.source, job.strip))
         return _added_totals(&job.source, totals)
 
     def sum_products(self, shift, bint pooled, bint single):
@@ -126,7 +110,7 @@ cdef class Table:
         `single` takes the products in float32.
         """
         cdef Source source = self.source
-        shift = _set_shift(&source, shift)
+        shift = set_shift(&source, shift)
         cdef intp n_grams = 1 if pooled else source.n_classes
         if source.width <= MAX_PRIVATE_WIDTH:
             totals, grams = _private_products(source, n_grams, single)
@@ -136,8 +120,7 @@ cdef class Table:
         return weight, sums, squares, grams[:, :, : source.width]
 
 
-cdef object _set_shift(Source* source, object shift):
-    """Returns the array that `source` now points into."""
+cdef object set_shift(Source* source, object shift):
     padded = aligned_zeros((source.n_classes, source.padded))
     padded[:, : source.width] = shift
     source.shift = <const double*>as_matrix(padded).data
@@ -162,32 +145,25 @@ cdef inline Totals _totals_of(const Source* source, double* totals, intp part) n
 
 cdef tuple _added_totals(const Source* source, object totals):
     cdef intp k = source.n_classes, size = 2 * k * source.padded
-    total = _add_parts(totals)
+    total = add_parts(totals)
     columns = total[:size].reshape(2, k, source.padded)[:, :, : source.width]
     return total[size : size + k], columns[0], columns[1]
 
 
-cdef object _add_parts(object parts):
+cdef object add_parts(object parts):
     if len(parts) == 1:
         return parts[0]
     with np.errstate(all="ignore"):  # the caller reports what is not finite
         return parts.sum(axis=0)
 
 
-cdef inline intp _label(const Source* source, intp row) noexcept nogil:
-    return source.labels[row] if source.labels else 0
+cdef inline intp _batch_rows(const Source* source, intp stride) noexcept nogil:
+    cdef intp values = COLUMN_BATCH_VALUES if source.X.col_stride > 1 else BATCH_VALUES
+    return max(values // stride // MIN_BATCH, 1) * MIN_BATCH
 
 
-cdef inline double _weight(const Source* source, intp row) noexcept nogil:
-    return source.weights[row] if source.weights else 1
-
-
-cdef inline intp _batch_rows(intp stride) noexcept nogil:
-    return max(BATCH_VALUES // stride // MIN_BATCH, 1) * MIN_BATCH
-
-
-cdef inline intp _batch_bytes(intp stride) noexcept nogil:
-    return 8 * stride * _batch_rows(stride)
+cdef inline intp _batch_bytes(const Source* source, intp stride) noexcept nogil:
+    return 8 * stride * _batch_rows(source, stride)
 
 
 cdef void _load(
@@ -196,7 +172,6 @@ cdef void _load(
 ) noexcept nogil:
     """`load_rows` for a range of the columns, which may reach into the targets."""
     cdef intp i, j, row, position, d = source.X.n_cols, stop = first + n_columns
-    cdef intp n_targets = source.width - d
     cdef Matrix columns = column_range(source.X, first, min(stop, d) - first)
     if stop > d and round_up(stop, DOUBLE_LANES) > round_up(d, DOUBLE_LANES):
         for i in range(count):
@@ -214,7 +189,7 @@ cdef void _load(
     for j in range(max(first, d), stop):
         for i in range(count):
             row = source.picks[start + i] if source.picks else start + i
-            out[i * stride + j - first] = source.targets[row * n_targets + j - d]
+            out[i * stride + j - first] = target_of(source, row, j)
 
 
 cdef inline inlined _absorb(
@@ -225,11 +200,11 @@ cdef inline inlined _absorb(
 
     Rows are packed times the root of their weight, so that one operand serves both sides.
     """
-    cdef intp j, place = 0, label = _label(source, row), offset = label * source.padded + first
+    cdef intp j, place = 0, label = label_of(source, row), offset = label * source.padded + first
     cdef const double* shift = source.shift + offset
     cdef double* sums = totals.sums + offset
     cdef double* squares = totals.squares + offset
-    cdef double weight = _weight(source, row)
+    cdef double weight = weight_of(source, row)
     cdef Vec[double] deviation, weighted, factor = splat(weight)
     cdef Vec[double] root = splat(sqrt(weight)) if packs and source.weights else factor
     if first == 0:
@@ -257,7 +232,7 @@ cdef class _Squares(Job):
         cdef intp first = index % self.n_strips * stride, width = min(stride, source.width - first)
         cdef intp start = part_start(source.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(source.X.n_rows, self.n_parts, part + 1)
-        cdef intp batch = _batch_rows(stride), n_batches = 0
+        cdef intp batch = _batch_rows(&source, stride), n_batches = 0
         cdef Totals totals = _totals_of(&source, self.totals, part)
         cdef double* rows = <double*>scratch
         while start < stop and width > 0:
@@ -292,13 +267,13 @@ cdef void _multiply_part(_PrivateProducts job, intp part, real* chunks) noexcept
     cdef intp i, g, count, width = source.width, padded = source.padded, depth = job.depth
     cdef intp start = part_start(source.X.n_rows, job.n_parts, part)
     cdef intp stop = part_start(source.X.n_rows, job.n_parts, part + 1)
-    cdef intp n_grams = job.n_grams, gram_size = width * job.stride, batch = _batch_rows(padded)
+    cdef intp n_grams = job.n_grams, gram_size = width * job.stride
     cdef intp across = panel_width(chunks), chunk_size = job.chunk_bytes // sizeof(real)
-    cdef intp n_multiplied = 0
+    cdef intp batch = _batch_rows(&source, padded), n_multiplied = 0
     cdef Totals totals = _totals_of(&source, job.totals, part)
     cdef double* grams = job.grams + part * n_grams * gram_size
     cdef char* scratch = <char*>(chunks + n_grams * chunk_size)
-    cdef double* rows = <double*>carve(&scratch, _batch_bytes(padded))
+    cdef double* rows = <double*>carve(&scratch, _batch_bytes(&source, padded))
     cdef intp* filled = <intp*>scratch
     memset(filled, 0, n_grams * sizeof(intp))
     if real is float:  # rows are packed in half vectors, and leftovers may be slow subnormals
@@ -352,8 +327,9 @@ cdef tuple _private_products(Source source, intp n_grams, bint single):
     grams = padded_squares(job.n_parts * n_grams, width)
     cdef double[:, :, ::1] parts = grams
     job.grams, job.stride = &parts[0, 0, 0], parts.shape[2]
-    job.run(job.n_parts, n * work, n_grams * (job.chunk_bytes + 8) + _batch_bytes(source.padded))
-    return totals, _add_parts(grams.reshape(job.n_parts, n_grams, width, job.stride))
+    cdef intp scratch = n_grams * (job.chunk_bytes + 8) + _batch_bytes(&source, source.padded)
+    job.run(job.n_parts, n * work, scratch)
+    return totals, add_parts(grams.reshape(job.n_parts, n_grams, width, job.stride))
 
 
 cdef class _SharedProducts(SharedGram):
@@ -373,8 +349,9 @@ cdef void _pack_columns(
     cdef Source source = job.source
     cdef Totals totals = _totals_of(&source, job.totals, 0)
     cdef intp i, done, count, start, across = panel_width(panels), step = job.depth * across
-    for done from 0 <= done < job.count by MIN_BATCH:
-        start, count = job.start + done, min(<intp>MIN_BATCH, job.count - done)
+    cdef intp batch = _batch_rows(&source, BLOCK_WIDTH)
+    for done from 0 <= done < job.count by batch:
+        start, count = job.start + done, min(batch, job.count - done)
         _load(&source, start, count, first, n_columns, rows, BLOCK_WIDTH)
         for i in range(count):
             _absorb(
@@ -394,11 +371,38 @@ cdef tuple _shared_products(Source source, intp n_grams, bint single, const int[
         if n_grams > 1:
             picks = np.flatnonzero(np.asarray(labels) == label)
             job.source.picks, n = &picks[0], picks.shape[0]
-        job.accumulate(grams[label], n, _batch_bytes(BLOCK_WIDTH))
+        job.accumulate(grams[label], n, _batch_bytes(&source, BLOCK_WIDTH))
     return totals, grams
 
 
-def centre(double[:, :, :] grams, const double[:, ::1] excess, const double[:, ::1] diagonals):
+def settle(const double[:] weight, double[:, :] shift, double[:, :] sums, double[:, :] squares):
+    """Turn shifts, sums and squares into means, their remainders and centred squares, in place.
+
+    Returns the largest ratio of squares before to squares after, or NaN if any is not finite.
+    """
+    cdef intp c, j, k = weight.shape[0], d = shift.shape[1]
+    cdef double step, mean, taken, centred, worst = 1, poison = 0
+    if not (
+        shift.shape[0] == sums.shape[0] == squares.shape[0] == k
+        and sums.shape[1] == squares.shape[1] == d
+    ):
+        raise ValueError("The weights, shifts, sums and squares differ in shape.")
+    with nogil:
+        for c in range(k):
+            for j in range(d):
+                step = sums[c, j] / weight[c] if weight[c] else 0
+                centred = max(squares[c, j] - step * sums[c, j], 0)
+                poison += squares[c, j] - squares[c, j]
+                if squares[c, j] > worst * centred:
+                    worst = squares[c, j] / centred
+                mean = shift[c, j] + step
+                taken = mean - shift[c, j]
+                sums[c, j] = (shift[c, j] - (mean - taken)) + (step - taken)
+                shift[c, j], squares[c, j] = mean, centred
+    return worst + poison
+
+
+def centre(double[:, :, :] grams, const double[:, ::1] excess, const double[:, :] diagonals):
     """Turn lower triangles of products into scatters with these diagonals, in place.
 
     Each loses the outer square of its row of `excess`; a single matrix loses those of all rows.

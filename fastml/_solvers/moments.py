@@ -5,20 +5,25 @@ shift is guessed from a few rows; where the sums show that it was poor, the bloc
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.checks import require_finite
-from fastml._ext.moments import Table, centre
+from fastml._ext.column_moments import MAX_PRODUCTS_WIDTH, sum_column_products, sum_columns
+from fastml._ext.moments import Table, centre, settle
+from fastml._ext.sparse_moments import sum_sparse, sum_sparse_products
 from fastml._typing import Array
 
 Scatter: TypeAlias = Literal["diagonal", "full", "pooled"]
 
 MAX_CANCELLATION = 16  # squares about the shift over squares about the mean: four bits lost
 MAX_READS = 4  # each read gains about 16 digits of the mean
+MAX_SPARSE_DENSITY = 0.15  # above it, dense tiles beat products of the stored values
 SINGLE_RANGE = 1e-24, 1e24  # sums of squares whose products are safe in float32
+TOO_LARGE = "The data holds values too large to square in float64. Rescale it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +50,8 @@ class Moments:
             scatter = _outer_squares(between, self.kind) + self.scatter
             scatter += other.scatter
         merged = Moments(weight, mean, remainder, scatter, self.kind)
-        _require_in_range(merged.squares)
+        if not np.isfinite(merged.squares).all():
+            raise ValueError(TOO_LARGE)
         return merged
 
     @property
@@ -105,35 +111,93 @@ def block_moments(
     single: bool = False,
 ) -> Moments:
     """`moments` of one block."""
-    labels = block.y if n_classes else None
-    table = Table(block.X, block.y if targets else None, block.weight, labels, n_classes or 1)
-    pooled = scatter == "pooled"
-    mean = table.typical_rows()
+    X, k = block.X, n_classes or 1
+    table = Table(X, block.y if targets else None, block.weight, block.y if n_classes else None, k)
+    pooled, dense = scatter == "pooled", not table.is_sparse
+    tiled = scatter != "diagonal" and (dense or X.nnz > MAX_SPARSE_DENSITY * prod(X.shape))
+    mean = table.typical_rows() if dense or tiled else np.zeros((k, table.n_columns))
     for _ in range(MAX_READS):
-        if scatter == "diagonal":
-            weight, sums, squares = table.sum_squares(mean)
+        if tiled:
+            shift = mean.copy()
+            weight, remainder, squares, products = _sum_products(table, shift, pooled, single)
         else:
-            weight, sums, squares, products = table.sum_products(mean, pooled, single)
-        if not np.isfinite(squares).all():
-            require_finite(block.X)
-            _require_in_range(squares)
-        step = _ratio(sums, weight[:, None])
-        centred = np.maximum(squares - step * sums, 0)
-        mean, remainder = _two_sum(mean, step)
-        if single and not _fits_single(squares):
-            single = False
-        elif (squares / MAX_CANCELLATION <= centred).all():
+            weight, remainder, squares = _sum_squares(table, mean)
+        cancellation = settle(weight, mean, remainder, squares)
+        if np.isnan(cancellation):
+            require_finite(X)
+            raise ValueError(TOO_LARGE)
+        if cancellation <= MAX_CANCELLATION:
             break
 
     if scatter == "diagonal":
-        products = centred
+        products = squares
     else:
-        diagonals = centred.sum(axis=0, keepdims=True) if pooled else centred
-        centre(products, step * np.sqrt(weight)[:, None], diagonals)
+        roots = np.sqrt(weight)[:, None]
+        if not tiled:  # only a column that is mostly full can have a mean beyond its spread
+            shift = np.where(roots * abs(mean) > np.sqrt(squares), mean, 0)
+            products = sum_sparse_products(table, shift, pooled)
+        diagonals = squares.sum(axis=0, keepdims=True) if pooled else squares
+        centre(products, ((mean - shift) + remainder) * roots, diagonals)
     if n_classes:
         return Moments(weight, mean, remainder, products[0] if pooled else products, scatter)
     kind: Scatter = "full" if pooled else scatter
     return Moments(float(weight[0]), mean[0], remainder[0], products[0], kind)
+
+
+def present_moments(rows: Rows) -> Moments:
+    """Each column's moments over its values that are not NaN.
+
+    The columns then differ in weight, so each is a class of its own: shapes are (d,) and (d, 1).
+    """
+    return rows.reduce(_present_moments)
+
+
+def _present_moments(block: Block) -> Moments:
+    X, table = block.X, Table(block.X, None, block.weight)
+    dense = not table.is_sparse
+    mean = table.typical_rows() if dense else np.zeros((1, X.shape[1]))
+    mean[~np.isfinite(mean)] = 0
+    skip_nan = False  # skipping is slower, and most data has none
+    for _ in range(MAX_READS + 1):
+        if skip_nan:
+            weight, remainder, squares = (sum_columns if dense else sum_sparse)(table, mean, True)
+        else:
+            weight, remainder, squares = _sum_squares(table, mean)
+            weight = weight.repeat(X.shape[1])
+            if not np.isfinite(squares).all():
+                skip_nan = True
+                continue
+        found = weight.ravel(), mean.T, remainder.reshape(-1, 1), squares.reshape(-1, 1)
+        cancellation = settle(*found)
+        if np.isnan(cancellation):
+            require_finite(X, allow_nan=True)
+            raise ValueError(TOO_LARGE)
+        if cancellation <= MAX_CANCELLATION:
+            break
+    return Moments(*found, "diagonal")
+
+
+def _sum_squares(table: Table, shift: Array) -> tuple[Array, Array, Array]:
+    """Each class's weight, sums and squares, by the kernel that suits the storage."""
+    if table.is_sparse:
+        return sum_sparse(table, shift)
+    if len(shift) == 1 and (table.n_columns < MAX_PRODUCTS_WIDTH or table.is_fortran):
+        sums = sum_columns(table, shift)
+        return sums[0, :1], sums[1:2], sums[2:3]
+    return table.sum_squares(shift)
+
+
+def _sum_products(
+    table: Table, shift: Array, pooled: bool, single: bool
+) -> tuple[Array, Array, Array, Array]:
+    """`_sum_squares` and the products, by dense tiles."""
+    if len(shift) == 1 and table.n_columns <= MAX_PRODUCTS_WIDTH and not table.is_sparse:
+        sums = sum_column_products(table, shift)
+        return sums[0, :1], sums[1:2], sums[2:3], sums[None, 3:]
+    found = table.sum_products(shift, pooled, single)
+    if single and not fits_single(found[2]):
+        return table.sum_products(shift, pooled, False)
+    return found
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -156,11 +220,7 @@ def _outer_squares(vectors: Array, kind: Scatter) -> Array:
     return vectors[..., :, None] * vectors[..., None, :]
 
 
-def _fits_single(squares: Array) -> bool:
+def fits_single(squares: Array) -> bool:
+    """Whether columns with these sums of squares can be multiplied in float32."""
     low, high = SINGLE_RANGE
     return bool(((squares == 0) | ((low < squares) & (squares < high))).all())
-
-
-def _require_in_range(squares: Array) -> None:
-    if not np.isfinite(squares).all():
-        raise ValueError("The data holds values too large to square in float64. Rescale it.")

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from fastml._data.rows import Block
+from fastml._ext.column_moments import extremes
 from fastml._ext.gram import mirror, row_gram
-from fastml._solvers.moments import Moments, block_moments, moments
+from fastml._solvers.moments import Moments, block_moments, moments, present_moments
 from tests.support.layouts import DENSE_LAYOUTS, LAYOUTS
 from tests.support.shipping import ShippingRows
 
@@ -156,3 +157,38 @@ def test_mirror(rng, n):
     expected = np.tril(square) + np.tril(square, -1).T
     mirror(square)
     assert_array_equal(square, expected)
+
+
+@pytest.mark.parametrize("d", [40, 600])
+@pytest.mark.parametrize("kind", KINDS)
+def test_very_sparse_rows_with_full_columns(rng, d, kind):
+    X = rng.normal(2, 1, (700, d)) * (rng.random((700, d)) < 0.03)
+    X[:, 5], X[:, 9], X[:, 20] = rng.normal(1.7e9, 1, 700), 0.7, rng.random(700) < 0.9
+    labels, weight, y = rng.integers(3, size=700, dtype=np.int32), rng.random(700), X[:, 5] + 1
+    sparse = LAYOUTS["CSR"](X)
+    assert_matches(block_moments(Block(sparse, labels, weight), kind, 3), X, weight, labels)
+    assert_matches(block_moments(Block(sparse, y), kind, targets=True), np.c_[X, y])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("d", [3, 17, 40])
+def test_missing_values_are_skipped(rng, layout, d):
+    X, weight = rng.normal(size=(600, d)) * (rng.random((600, d)) < 0.7), rng.random(600)
+    X[:, 0], X[:, 1] = X[:, 0] + 1.7e9, 0.7
+    X[rng.random(X.shape) < 0.2] = X[:, 2] = np.nan
+    found = present_moments(ShippingRows.split(Block(LAYOUTS[layout](X), None, weight)))
+    assert found.weight[2] == found.scatter[2] == 0
+    for j in set(range(d)) - {2}:
+        present = ~np.isnan(X[:, j])
+        column = Moments(found.weight[j], found.mean[j], 0, found.scatter[j], "diagonal")
+        assert_matches(column, X[present, j : j + 1], weight[present])
+
+
+@pytest.mark.parametrize("layout", DENSE_LAYOUTS)
+@pytest.mark.parametrize("shape", [(1, 1), (9, 16), (257, 17), (30_000, 5)])
+def test_extremes(rng, layout, shape):
+    X, weight = rng.normal(5, 1, shape), rng.integers(2, size=shape[0]).astype(float)
+    X[1:][rng.random(X[1:].shape) < 0.1], weight[0] = np.nan, 1
+    low, high = extremes(DENSE_LAYOUTS[layout](X), weight)
+    assert_array_equal(low, np.nanmin(X[weight > 0], axis=0))
+    assert_array_equal(high, np.nanmax(X[weight > 0], axis=0))

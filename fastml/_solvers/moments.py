@@ -4,7 +4,7 @@ Sums are taken about a shift near the mean, so that an offset in a column costs 
 shift is guessed from a few rows; where the sums show that it was poor, the block is read again.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -61,20 +61,27 @@ class Moments:
 
     def mean_from(self, point: Array) -> Array:
         """``mean - point``, to full precision however close the two are."""
-        return (self.mean - point) + self.remainder
+        gap = self.mean - point
+        gap += self.remainder
+        return gap
 
-    def total(self) -> "Moments":
-        """The moments of all classes together."""
+    def between(self) -> "Moments":
+        """The moments of the classes' means, each with its class's weight."""
         weight, origin = self.weight.sum(), self.mean[self.weight.argmax()]
         gaps = self.mean_from(origin)
         step = np.einsum("k,kd->d", self.weight / weight, gaps)
-        between = (gaps - step) * np.sqrt(self.weight)[:, None]
-        within = self.scatter if self.kind == "pooled" else self.scatter.sum(axis=0)
+        gaps -= step
+        gaps *= np.sqrt(self.weight)[:, None]
+        mean, remainder = _two_sum(origin, step)
         if self.kind == "diagonal":
-            scatter = within + _outer_squares(between, "diagonal").sum(axis=0)
-            return Moments(weight, *_two_sum(origin, step), scatter, "diagonal")
-        scatter = within + _outer_squares(between, "pooled")
-        return Moments(weight, *_two_sum(origin, step), scatter, "full")
+            return Moments(weight, mean, remainder, np.einsum("kd,kd->d", gaps, gaps), "diagonal")
+        return Moments(weight, mean, remainder, _outer_squares(gaps, "pooled"), "full")
+
+    def total(self) -> "Moments":
+        """The moments of all classes together."""
+        between = self.between()
+        within = self.scatter if self.kind == "pooled" else self.scatter.sum(axis=0)
+        return replace(between, scatter=between.scatter + within)
 
     def about_origin(self) -> Array:
         """Σ w x xᵀ, in the scatter's shape."""
@@ -150,6 +157,12 @@ def present_moments(rows: Rows) -> Moments:
     The columns then differ in weight, so each is a class of its own: shapes are (d,) and (d, 1).
     """
     return rows.reduce(_present_moments)
+
+
+def present_mean_and_variance(found: Moments) -> tuple[Array, Array]:
+    """From `present_moments`, in shape (d,). Both are NaN for a column without values."""
+    weight = np.where(found.weight > 0, found.weight, np.nan)
+    return np.where(found.weight > 0, found.mean[:, 0], np.nan), found.scatter[:, 0] / weight
 
 
 def _present_moments(block: Block) -> Moments:

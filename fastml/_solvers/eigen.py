@@ -1,0 +1,160 @@
+"""The largest eigenvalues of a positive semi-definite matrix or operator.
+
+Vectors are rows throughout, and values come in descending order.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import scipy.linalg
+
+from fastml._ext.products import back_project, project
+from fastml._solvers.blas import serial_blas
+from fastml._solvers.progress import warn_unconverged
+from fastml._typing import Array
+
+EPS = float(np.finfo(np.float64).eps)
+TOLERANCE = 1e-10  # on a residual, relative to its eigenvalue; the value's error is its square
+MAX_STEPS = 2000
+MAX_SERIAL_SIZE = 1000  # beyond it, LAPACK gains more from threads than their spinning costs
+BASIS_BLOCKS = 12  # a longer basis saves steps, but each costs more to orthogonalise against
+MIN_BLOCKS_FOR_LANCZOS = 32  # in a smaller matrix, reducing all of it to tridiagonal is cheaper
+
+
+def block_size(k: int) -> int:
+    """Whole vectors' worth. No less than k, or a repeated eigenvalue could be found too seldom."""
+    return (k + 9) // 8 * 8
+
+
+def suits_lanczos(size: int, k: int) -> bool:
+    return size >= MIN_BLOCKS_FOR_LANCZOS * block_size(k)
+
+
+def random_block(k: int, size: int, seed: int = 0) -> Array:
+    """A start for `lanczos`."""
+    return np.random.default_rng(seed).random((block_size(k), size)) - 0.5
+
+
+def lapack_threads(size: int) -> AbstractContextManager[None]:
+    return serial_blas if size <= MAX_SERIAL_SIZE else nullcontext()
+
+
+def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
+    """The k largest eigenvalues of a symmetric matrix, and their vectors."""
+    size = len(matrix)
+    if suits_lanczos(size, k):
+        return lanczos(lambda block: combine(block, matrix), random_block(k, size), k)
+    # With the large entries first, the reduction keeps the small eigenvalues of mixed units.
+    order = np.argsort(-matrix.diagonal(), kind="stable")
+    graded = matrix.take(order, 0).take(order, 1)
+    with lapack_threads(size):
+        if 8 * k < size:
+            values, found = scipy.linalg.eigh(
+                graded.T, subset_by_index=(size - k, size - 1), overwrite_a=True, check_finite=False
+            )
+        if 8 * k >= size or len(values) < k:  # bisection can lose members of a tight cluster
+            values, found = np.linalg.eigh(matrix.take(order, 0).take(order, 1))
+    return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
+
+
+def lanczos(
+    apply: Callable[[Array], Array],
+    start: Array,
+    k: int,
+    tol: float = TOLERANCE,
+    known: tuple[Array, Array] | None = None,
+) -> tuple[Array, Array]:
+    """The k largest eigenpairs, by block Lanczos with thick restarts.
+
+    `apply` maps a block of vectors, of the shape of `start`, to their images. The search skips
+    the `known` eigenpairs. It stops when each residual is within `tol` of its eigenvalue, or
+    down to the rounding error of `apply`. The space must hold `BASIS_BLOCKS` + 1 more blocks.
+    """
+    width, size = start.shape
+    known_values, known_vectors = known or (np.zeros(1), np.empty((0, size)))
+    first = len(known_vectors)
+    vectors = np.empty((first + BASIS_BLOCKS * width, size))
+    vectors[:first] = known_vectors
+    basis = vectors[first:]
+    projected = np.zeros((len(basis), len(basis)))  # the operator in the basis; lower triangle
+    block, used, unit = start, 0, 0.0
+    schedule = _Schedule()
+
+    with serial_blas:
+        for step in range(1, MAX_STEPS + 1):
+            newest = slice(used, used + width)
+            basis[newest] = orthonormal_extension(vectors[: first + used], block)
+            used += width
+            image = apply(basis[newest])
+            unit = unit or float(np.abs(image).max()) or 1.0  # keeps squares within range
+            image = image / unit
+            overlaps = dots(image, vectors[: first + used])
+            projected[newest, :used] = overlaps[:, first:]
+            block = image - combine(overlaps, vectors[: first + used])
+            if step < schedule.next_step and used < len(basis):
+                continue
+
+            values, ritz = np.linalg.eigh(projected[:used, :used])
+            values, ritz = np.maximum(values[::-1], 0), ritz.T[::-1]
+            residuals = np.linalg.norm(combine(ritz[:k, newest], block), axis=1)
+            largest = max(np.sqrt(known_values[0]) / np.sqrt(unit), np.sqrt(values[0]))
+            allowed = tol * values[:k] + 32 * EPS * largest * np.sqrt(values[0])
+            if (residuals <= allowed).all():
+                break
+            if step == MAX_STEPS:
+                warn_unconverged("The Lanczos iteration", MAX_STEPS, "Increase tol.")
+                break
+            schedule.plan(step, float(np.max(residuals / np.maximum(allowed, EPS**4))))
+            if used == len(basis):
+                used = BASIS_BLOCKS // 3 * width
+                basis[:used] = combine(ritz[:used], basis)
+                projected[:used, :used] = np.diag(values[:used])
+    return values[:k] * unit, combine(ritz[:k], basis[:used])
+
+
+class _Schedule:
+    """When to test next. A test can cost more than a step, so skip those that are sure to fail."""
+
+    def __init__(self) -> None:
+        self.next_step, self._step, self._digits = 2, 0, 0.0
+
+    def plan(self, step: int, excess: float) -> None:
+        digits = np.log10(excess)
+        rate = (self._digits - digits) / (step - self._step)
+        # Convergence speeds up as the basis grows, so count on more than the rate so far.
+        wait = int(digits / max(1.5 * rate, 1)) if self._step else 1
+        self.next_step = min(step + max(wait, 1), MAX_STEPS)
+        self._step, self._digits = step, digits
+
+
+def orthonormal_extension(basis: Array, block: Array) -> Array:
+    """Orthonormal rows, orthogonal to `basis`, that span what `block` adds to it.
+
+    Random directions make up for any rank that it lacks.
+    """
+    for attempt in range(1, 20):
+        sizes = np.abs(block).max(axis=1, keepdims=True)
+        block = block / np.where(sizes > 0, sizes, 1) if attempt == 1 else block
+        if len(basis):
+            block = block - combine(dots(block, basis), basis)
+        with lapack_threads(len(block)):
+            squares, turn = np.linalg.eigh(dots(block, block))
+        block = combine(turn.T / np.sqrt(np.maximum(squares, EPS * squares[-1]) + EPS**4)[:, None], block)
+        if attempt > 1 and squares[0] > 0.25:
+            return block
+        lost = squares <= 1e-8
+        if attempt > 1 and lost.any():
+            noise = np.random.default_rng([attempt, len(basis)]).standard_normal(block[lost].shape)
+            block[lost] = noise / np.sqrt(block.shape[1])
+    raise np.linalg.LinAlgError("The basis leaves no room for more directions.")
+
+
+def dots(left: Array, right: Array) -> Array:
+    """``left @ right.T``, on the kernels' threads."""
+    return project(right, left).T
+
+
+def combine(coefficients: Array, vectors: Array) -> Array:
+    """``coefficients @ vectors``, on the kernels' threads."""
+    return back_project(vectors, coefficients.T)

@@ -1,0 +1,23 @@
+from enum import IntEnum
+from typing import Any
+
+from fastml._typing import Array, Matrix
+
+class Order(IntEnum):
+    VALUE = 0
+    GRADIENT = 1
+    DIAGONAL = 2
+    BLOCKS = 3
+    PAIRS = 4
+
+def loss_pass(
+    X: Matrix,
+    y: Array,
+    weight: Array | None,
+    loss: Any,
+    theta: Array,
+    order: Order,
+    shift: Array | None = None,
+    constant: bool = True,
+    leverage: Array | None = None,
+) -> tuple[float, Any, Any]: ...

@@ -1,0 +1,459 @@
+"""A linear model's scores, loss and derivatives, in one read of X.
+
+`theta` has shape (n_features + 1, k). Its last row multiplies a constant column. Rows go
+through in chunks, whose per-row values lie as [score, row], so that a lane holds a row.
+"""
+
+import numpy as np
+
+from libc.math cimport sqrt
+from libc.stdint cimport uint32_t
+from libc.string cimport memset
+
+from .gram cimport add_gram
+from .losses cimport SOFTMAX, Loss, Terms, as_loss, evaluate
+from .matrix cimport Matrix, as_matrix, load_rows, stored_value, values_per_row
+from .scores cimport PAD, add_multiple, dense_scores, scatter, sparse_scores, square
+from .simd cimport (
+    DOUBLE_LANES, Vec, any_nan, intp, lane_sum, lanes_less, load, lowest_bit, muladd, round_up,
+    splat, store, vexp, vlog1p, vmax, vmin, where_equal, where_less,
+)
+from .threads cimport Job, carve, count_parts, part_start
+from .tiles cimport multiply
+
+from .checks import require_finite
+
+cdef object zeros = np.zeros
+
+cpdef enum Order:
+    VALUE
+    GRADIENT
+    DIAGONAL  # the curvature-weighted sums of each column and of its square
+    BLOCKS  # for each score, the Gram matrix weighted by its curvature
+    PAIRS  # for softmax classes b < a, the Gram matrix weighted by p[a] * p[b]
+
+cdef enum:
+    CHUNK_VALUES = 2048  # a chunk of dense rows stays in L1
+    QUEUE = 64  # rows that wait for each Gram matrix, so that its update is worth the traffic
+
+
+cdef struct Chunk:
+    intp start
+    intp count
+    double* targets
+    double* weights
+    double* scores  # softmax leaves its probabilities here
+    double* slopes  # like the curvatures that follow them, times the rows' weights
+    double* rows  # dense rows, or one sparse row's slopes and curvatures
+    intp* queue_lengths
+    intp* queued_rows
+    double* queued_weights
+
+
+cdef class _LossPass(Job):
+    cdef Matrix X, Y
+    cdef Loss loss
+    cdef Order order
+    cdef const int* codes  # NULL for float targets
+    cdef const double* weight
+    cdef const double* shift
+    cdef const double* theta  # dense X: (k, stride); sparse X: (n_features + 1, k)
+    cdef const double* leverage  # laid out like theta; NULL keeps every row
+    cdef double constant
+    cdef intp k, stride, height, n_grams, n_parts
+    # Each part's sums: the loss, in a line of its own, the columns' sums, the Gram matrices.
+    cdef double* sums
+    cdef intp grams_offset, part_size
+    cdef bint suspect
+
+    cdef intp lay_out(self, Chunk* chunk, char* scratch) noexcept nogil:
+        """Returns the bytes used."""
+        cdef char* first = scratch
+        cdef intp line = 8 * self.height, room = max(self.height, QUEUE if self.n_grams else 0)
+        cdef intp row_values = 2 * self.k + PAD if self.X.sparse else room * self.stride
+        chunk.targets = <double*>carve(&scratch, line)
+        chunk.weights = <double*>carve(&scratch, line)
+        chunk.scores = <double*>carve(&scratch, self.k * line)
+        chunk.slopes = <double*>carve(&scratch, 2 * self.k * line)
+        chunk.rows = <double*>carve(&scratch, 8 * row_values)
+        chunk.queue_lengths = <intp*>carve(&scratch, 8 * self.n_grams)
+        chunk.queued_rows = <intp*>carve(&scratch, 8 * QUEUE * self.n_grams)
+        chunk.queued_weights = <double*>carve(&scratch, 8 * QUEUE * self.n_grams)
+        return scratch - first
+
+    cdef void task(self, intp part, char* scratch) noexcept nogil:
+        cdef intp gram, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        cdef double* sums = self.sums + part * self.part_size
+        cdef Chunk chunk
+        self.lay_out(&chunk, scratch)
+        memset(scratch, 0, <char*>chunk.queued_rows - scratch)
+        chunk.start = part_start(self.X.n_rows, self.n_parts, part)
+        while chunk.start < stop:
+            chunk.count = min(self.height, stop - chunk.start)
+            if not self.X.sparse:
+                self.load(&chunk, NULL, chunk.start, chunk.count)
+            self.score(&chunk, self.theta, False, chunk.scores)
+            self.read_weights(&chunk)
+            sums[0] += self.softmax(&chunk) if self.loss.kind == SOFTMAX else self.pointwise(&chunk)
+            if self.order != VALUE and self.X.sparse:
+                self.add_sparse(&chunk, sums + PAD)
+            elif self.order != VALUE:
+                self.add_dense(&chunk, sums + PAD)
+            if self.n_grams:
+                self.choose_rows(&chunk, sums + self.grams_offset)
+            chunk.start += chunk.count
+            if chunk.start % (16 * self.height) < self.height and self.interrupted():
+                return
+        if self.n_grams:
+            for gram in range(self.n_grams):
+                self.flush(&chunk, gram, sums + self.grams_offset)
+
+    cdef void load(self, Chunk* chunk, const intp* picks, intp start, intp count) noexcept nogil:
+        cdef intp i, stride = self.stride
+        cdef double* constants = chunk.rows + self.X.n_cols
+        cdef double constant = self.constant
+        if self.X.n_cols:
+            load_rows(&self.X, picks, start, count, self.shift, NULL, chunk.rows, stride)
+        for i in range(count):
+            constants[i * stride] = constant
+
+    cdef void score(
+        self, Chunk* chunk, const double* theta, bint squared, double* out
+    ) noexcept nogil:
+        """out[score, row] = the row, or its squares, times theta."""
+        cdef Matrix X = self.X
+        cdef intp i, c, first, length, k = self.k, height = self.height
+        if not X.sparse:
+            if squared:
+                square(chunk.rows, chunk.count * self.stride)
+            dense_scores(chunk.rows, chunk.count, theta, k, self.stride, out, height)
+            return
+        for c in range(k):
+            for i in range(height):
+                out[c * height + i] = self.constant * theta[X.n_cols * k + c]
+        for i in range(chunk.count):
+            first = X.indptr[chunk.start + i]
+            length = X.indptr[chunk.start + i + 1] - first
+            if X.single:
+                sparse_scores(
+                    <const float*>X.data + first, X.indices + first, length, squared, theta, k,
+                    out + i, height,
+                )
+            else:
+                sparse_scores(
+                    <const double*>X.data + first, X.indices + first, length, squared, theta, k,
+                    out + i, height,
+                )
+
+    cdef void read_weights(self, Chunk* chunk) noexcept nogil:
+        """Rows without weight, and the padding, get a score of zero whatever they hold."""
+        cdef intp i, c, count = chunk.count
+        cdef const double* weight = self.weight
+        cdef double* weights = chunk.weights
+        cdef double* scores
+        cdef Vec[double] z, zero = splat(0.0), poison = zero
+        for i in range(count):
+            weights[i] = weight[chunk.start + i] if weight else 1
+        for i in range(count, round_up(count, DOUBLE_LANES)):
+            weights[i] = 0
+        for c in range(self.k):
+            scores = chunk.scores + c * self.height
+            for i from 0 <= i < count by DOUBLE_LANES:
+                z = load(scores + i)
+                poison = poison | (z - z)
+                store(scores + i, where_equal(load(weights + i), zero, zero, z))
+        if any_nan(poison):
+            self.suspect = True
+
+    cdef double pointwise(self, Chunk* chunk) noexcept nogil:
+        cdef intp i, c, k = self.k, height = self.height, count = chunk.count, start = chunk.start
+        cdef double* targets = chunk.targets
+        cdef double* slopes
+        cdef const int* codes = self.codes
+        cdef Matrix Y = self.Y
+        cdef Loss loss = self.loss
+        cdef Vec[double] weight, total = splat(0.0)
+        cdef Terms terms
+        cdef int positive
+        for c in range(k):
+            positive, slopes = 1 if k == 1 else c, chunk.slopes + c * height
+            if codes:
+                for i in range(count):
+                    targets[i] = 2 * <int>(codes[start + i] == positive) - 1
+            else:
+                for i in range(count):
+                    targets[i] = stored_value(&Y, (start + i) * Y.row_stride + c * Y.col_stride)
+                    targets[i] *= chunk.weights[i] > 0
+            for i from 0 <= i < count by DOUBLE_LANES:
+                evaluate(loss, load(chunk.scores + c * height + i), load(targets + i), &terms)
+                weight = load(chunk.weights + i)
+                total = muladd(weight, terms.value, total)
+                store(slopes + i, weight * terms.slope)
+                store(slopes + k * height + i, weight * terms.curvature)
+        return lane_sum(total)
+
+    cdef double softmax(self, Chunk* chunk) noexcept nogil:
+        """The true class's 1 - p comes from the others' sum, so it is accurate when tiny."""
+        cdef intp i, c, k = self.k, height = self.height
+        cdef double* scores
+        cdef double* slopes
+        cdef Vec[double] y, z, p, top, own, others, rest, weight, inverse
+        cdef Vec[double] zero = splat(0.0), one = splat(1.0), total = zero
+        for i in range(chunk.count):
+            chunk.targets[i] = self.codes[chunk.start + i]
+        for i from 0 <= i < chunk.count by DOUBLE_LANES:
+            scores, slopes = chunk.scores + i, chunk.slopes + i
+            y, weight = load(chunk.targets + i), load(chunk.weights + i)
+            top, own, others, rest = load(scores), zero, zero, zero
+            for c in range(1, k):
+                top = vmax(top, load(scores + c * height))
+            for c in range(k):
+                z = load(scores + c * height) - top
+                p = vexp(z)
+                store(scores + c * height, p)
+                own = where_equal(y, splat(<double>c), z, own)
+                others = others + where_equal(y, splat(<double>c), zero, p)
+                rest = where_equal(y, splat(<double>c), p - one, rest)
+            rest = rest + others
+            total = muladd(weight, vlog1p(rest) - own, total)
+            inverse = one / (one + rest)
+            others = others * inverse
+            for c in range(k):
+                p = load(scores + c * height) * inverse
+                store(scores + c * height, p)
+                store(slopes + c * height, weight * where_equal(y, splat(<double>c), -others, p))
+                rest = where_equal(y, splat(<double>c), others, vmax(zero, one - p))
+                store(slopes + (k + c) * height, weight * p * rest)
+        return lane_sum(total)
+
+    cdef void add_dense(self, Chunk* chunk, double* sums) noexcept nogil:
+        """To sums[score, column]."""
+        cdef intp k = self.k, stride = self.stride, height = self.height, count = chunk.count
+        cdef intp n_factors = 2 * k if self.order == DIAGONAL else k, width = self.X.n_cols + 1
+        multiply(
+            sums, stride, chunk.slopes, height, 1, chunk.rows, stride, n_factors, width, count, True
+        )
+        if self.order == DIAGONAL:
+            square(chunk.rows, count * stride)
+            multiply(
+                sums + 2 * k * stride, stride, chunk.slopes + k * height, height, 1,
+                chunk.rows, stride, k, width, count, True,
+            )
+
+    cdef void add_sparse(self, Chunk* chunk, double* sums) noexcept nogil:
+        """To sums[column, score]."""
+        cdef Matrix X = self.X
+        cdef intp i, c, first, length, k = self.k
+        cdef bint diagonal = self.order == DIAGONAL
+        cdef double* factors = chunk.rows
+        cdef double constant = self.constant
+        cdef int last = X.n_cols
+        for i in range(chunk.count):
+            for c in range(2 * k):
+                factors[c] = chunk.slopes[c * self.height + i]
+            if k == 1 and factors[0] == 0 and factors[1] == 0:
+                continue
+            first = X.indptr[chunk.start + i]
+            length = X.indptr[chunk.start + i + 1] - first
+            if X.single:
+                scatter(
+                    <const float*>X.data + first, X.indices + first, length, factors, k, diagonal,
+                    sums,
+                )
+            else:
+                scatter(
+                    <const double*>X.data + first, X.indices + first, length, factors, k, diagonal,
+                    sums,
+                )
+            scatter(&constant, &last, 1, factors, k, diagonal, sums)
+
+    cdef void choose_rows(self, Chunk* chunk, double* grams) noexcept nogil:
+        """Queue rows for each Gram matrix: all that count, or a reweighted sample of them."""
+        cdef intp i, a, b, gram = 0, k = self.k, height = self.height
+        cdef double* draws = chunk.targets
+        cdef double* reach = chunk.slopes
+        cdef Vec[double] weight, chance, zero = splat(0.0), one = splat(1.0)
+        cdef bint pairs = self.order == PAIRS
+        cdef unsigned kept
+        if self.leverage:
+            self.score(chunk, self.leverage, True, reach)
+            for i in range(chunk.count):  # steps of the golden ratio spread evenly over [0, 1)
+                draws[i] = <uint32_t>((chunk.start + i + 1) * 2654435769ULL) / 4294967296.0
+        for a in range(k):
+            for b in range(a if pairs else 1):
+                for i from 0 <= i < chunk.count by DOUBLE_LANES:
+                    if pairs:
+                        weight = load(chunk.weights + i) * load(chunk.scores + a * height + i)
+                        weight = weight * load(chunk.scores + b * height + i)
+                    else:
+                        weight = load(chunk.slopes + (k + a) * height + i)
+                    kept = lanes_less(zero, weight)
+                    if self.leverage:
+                        chance = load(reach + a * height + i)
+                        if pairs:
+                            chance = chance + load(reach + b * height + i)
+                        chance = vmin(weight * chance, one)
+                        kept &= lanes_less(load(draws + i), chance)
+                        if kept:
+                            weight = weight / where_less(zero, chance, chance, one)
+                    if kept:
+                        self.enqueue(chunk, gram, grams, chunk.start + i, weight, kept)
+                gram += 1
+
+    cdef inline void enqueue(
+        self, Chunk* chunk, intp gram, double* grams, intp row, Vec[double] weight, unsigned kept
+    ) noexcept nogil:
+        cdef double weights[DOUBLE_LANES]
+        cdef intp* rows = chunk.queued_rows + gram * QUEUE
+        cdef double* queued_weights = chunk.queued_weights + gram * QUEUE
+        cdef intp length = chunk.queue_lengths[gram]
+        store(&weights[0], weight)
+        while kept:
+            rows[length], queued_weights[length] = row + lowest_bit(kept), weights[lowest_bit(kept)]
+            length += 1
+            kept &= kept - 1
+        chunk.queue_lengths[gram] = length
+        if length > QUEUE - DOUBLE_LANES:
+            self.flush(chunk, gram, grams)
+
+    cdef void flush(self, Chunk* chunk, intp gram, double* grams) noexcept nogil:
+        """Add the queued rows to the lower triangle."""
+        cdef intp i, j, count = chunk.queue_lengths[gram], stride = self.stride
+        cdef intp width = self.X.n_cols + 1
+        cdef const intp* picks = chunk.queued_rows + gram * QUEUE
+        cdef double* weights = chunk.queued_weights + gram * QUEUE
+        cdef double* out = grams + gram * width * stride
+        cdef double* rows = chunk.rows
+        cdef Vec[double] root
+        chunk.queue_lengths[gram] = 0
+        if count == 0 or (width > 256 and self.interrupted()):
+            return
+        if self.X.sparse:
+            for i in range(count):
+                self.add_sparse_product(picks[i], weights[i], out)
+            return
+        self.load(chunk, picks, 0, count)
+        for i in range(count):
+            weights[i] = sqrt(weights[i])
+        for i in range(count):
+            root = splat(weights[i])
+            for j from i * stride <= j < (i + 1) * stride by DOUBLE_LANES:
+                store(rows + j, root * load(rows + j))
+        add_gram(out, stride, rows, rows, stride, width, count)
+
+    cdef void add_sparse_product(self, intp row, double weight, double* gram) noexcept nogil:
+        cdef Matrix X = self.X
+        cdef intp a, b, stride = self.stride, first = X.indptr[row]
+        cdef double* last = gram + X.n_cols * stride
+        cdef double* line
+        cdef double factor
+        for a in range(first, X.indptr[row + 1]):
+            factor, line = weight * stored_value(&X, a), gram + X.indices[a] * stride
+            last[X.indices[a]] += factor * self.constant
+            for b in range(first, a + 1):
+                line[X.indices[b]] += factor * stored_value(&X, b)
+        last[X.n_cols] += weight * self.constant
+
+    cdef object attach_weights(self, theta, const double** place):
+        """Point `place` at theta, in the layout for X. Returns what owns the memory."""
+        cdef Matrix given = as_matrix(theta)
+        cdef intp j, c
+        cdef double* padded
+        if given.sparse or given.n_rows != self.X.n_cols + 1 or given.n_cols != self.k:
+            raise ValueError(f"Weights of shape {theta.shape} do not fit X.")
+        if self.X.sparse:
+            theta = np.ascontiguousarray(theta, np.float64)
+            place[0] = <const double*>as_matrix(theta).data
+            return theta
+        owner = zeros((1, self.k * self.stride + PAD))
+        place[0] = padded = <double*>round_up(<intp>as_matrix(owner).data, 64)
+        for j in range(given.n_rows):
+            for c in range(self.k):
+                padded[c * self.stride + j] = stored_value(
+                    &given, j * given.row_stride + c * given.col_stride
+                )
+        return owner
+
+    cdef int attach_targets(self, y, weight) except -1:
+        cdef const int[::1] codes
+        cdef intp n_targets = len(y)
+        if y.dtype.kind == "i":
+            codes = y
+            self.codes = &codes[0]
+        else:
+            self.Y = as_matrix(y[:, None] if y.ndim == 1 else y)
+            if self.Y.n_cols != self.k or self.loss.kind == SOFTMAX:
+                raise ValueError(f"y has {self.Y.n_cols} columns, for {self.k} scores.")
+        if n_targets != self.X.n_rows:
+            raise ValueError(f"Expected {self.X.n_rows} targets, got {n_targets}.")
+        self.weight = _values(weight, n_targets)
+        return 0
+
+
+cdef const double* _values(object array, intp length) except? NULL:
+    if array is None:
+        return NULL
+    cdef const double[::1] values = array
+    if values.shape[0] != length:
+        raise ValueError(f"Expected {length} values, got {values.shape[0]}.")
+    return &values[0]
+
+
+def loss_pass(
+    X, y, weight, loss, theta, Order order, shift=None, bint constant=True, leverage=None
+):
+    """The weighted sum of the losses at scores [X - shift, constant] @ theta, and derivatives.
+
+    Returns (value, gradient, curvature). The curvature is None below DIAGONAL; there it has shape
+    (n_features + 1, 2k); above, it is a stack of matrices whose lower triangles hold the sums.
+    Given `leverage`, a row enters a matrix with probability weight * (row ** 2 @ leverage).
+    Only dense X can be shifted. Raises where X is not finite.
+    """
+    cdef _LossPass job = _LossPass.__new__(_LossPass)
+    cdef Chunk chunk
+    job.X, job.loss, job.order, job.constant = as_matrix(X), as_loss(loss), order, constant
+    cdef intp part, n = job.X.n_rows, width = job.X.n_cols + 1, k = theta.shape[1]
+    cdef intp stride = round_up(width, PAD)
+    if k == 0 or (job.X.sparse and shift is not None):
+        raise ValueError("Expected at least one score, and no shift for sparse X.")
+    job.k, job.stride, job.shift = k, stride, _values(shift, width - 1)
+    job.attach_targets(y, weight)
+    owners = [job.attach_weights(theta, &job.theta)]
+    if leverage is not None:
+        owners.append(job.attach_weights(leverage, &job.leverage))
+
+    cdef intp n_sums = 0 if order == VALUE else 3 * k if order == DIAGONAL else k
+    job.n_grams = k if order == BLOCKS else k * (k - 1) // 2 if order == PAIRS else 0
+    job.grams_offset = PAD + n_sums * stride
+    job.part_size = job.grams_offset + job.n_grams * width * stride
+    job.height = round_up(CHUNK_VALUES // (3 * k + (0 if job.X.sparse else stride)), 16)
+    job.height = min(max(job.height, 32 if k > 1 else 16), 128)
+    cdef double length = values_per_row(&job.X)
+    cdef double work = length * (4 + k / 2.0 if job.X.sparse else 1 + k / 4.0) + 16 * k
+    work += job.n_grams * (1 if leverage is not None else 8 + length * length / 8)
+    job.n_parts = count_parts(n, work, job.part_size * (0.25 if job.X.sparse else 4))
+
+    buffer = zeros((1, job.n_parts * job.part_size + PAD))
+    cdef const double* memory = <const double*>as_matrix(buffer).data
+    job.sums = <double*>round_up(<intp>memory, 64)
+    job.run(job.n_parts, n * work, job.lay_out(&chunk, <char*>memory))
+    if job.suspect:
+        require_finite(X)
+    for part in range(1, job.n_parts):
+        add_multiple(job.sums, 1, job.sums + part * job.part_size, job.part_size)
+    if order == VALUE:
+        return job.sums[0], None, None
+
+    cdef intp first = job.sums - memory
+    cdef tuple steps = (8 * n_sums, 8)
+    if not job.X.sparse:
+        steps = (8, 8 * stride)
+    columns = np.ndarray((width, n_sums), None, buffer, 8 * (first + PAD), steps)
+    if order == DIAGONAL:
+        return job.sums[0], columns[:, :k], columns[:, k:]
+    if order == GRADIENT:
+        return job.sums[0], columns, None
+    steps = (8 * width * stride, 8 * stride, 8)
+    first += job.grams_offset
+    grams = np.ndarray((job.n_grams, width, width), None, buffer, 8 * first, steps)
+    return job.sums[0], columns, grams

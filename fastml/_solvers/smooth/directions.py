@@ -1,0 +1,77 @@
+"""Where to step next: a model of the Hessian, corrected by the steps taken since."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg.blas import daxpy
+
+from fastml._solvers.smooth.curvature import Diagonal, Factored, Model
+from fastml._solvers.smooth.problem import Point, Problem
+from fastml._typing import Array
+
+MEMORY_VALUES = 1 << 22  # for the remembered steps, within the two bounds below
+FEWEST_PAIRS, MOST_PAIRS = 4, 20
+
+Pair = tuple[Array, Array, float]  # a move, the gradient's change over it, and their product
+
+
+class Directions:
+    """Limited-memory BFGS, with the model as its first guess. With no memory it is Newton."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        length = MEMORY_VALUES // (2 * problem.shape[0] * problem.shape[1])
+        self.pairs: deque[Pair] = deque(maxlen=max(FEWEST_PAIRS, min(length, MOST_PAIRS)))
+
+    def remember(self, before: Point, after: Point) -> None:
+        move, change = after.theta - before.theta, after.gradient - before.gradient
+        if (product := float(np.vdot(move, change))) > 0:
+            self.pairs.append((move, change, product))
+
+    def propose(self, model: Model, point: Point, accuracy: float) -> tuple[Array, float]:
+        """The step to subtract, and the decrement: the objective's rate of fall along it."""
+        problem = self.problem
+        if problem.l1 is None:
+            step = _two_loops(point.gradient, self.pairs, model.solve)
+            return step, float(np.vdot(step, point.gradient))
+        if isinstance(model, Factored):
+            target = model.proximal_target(point, accuracy)
+            change = problem.first_order_change(point.theta, target, point.gradient)
+            return point.theta - target, -change
+        assert isinstance(model, Diagonal)
+        return self._within_orthant(model, point)
+
+    def _within_orthant(self, model: Diagonal, point: Point) -> tuple[Array, float]:
+        """While no weight changes sign, the L1 penalty is linear. Zeros that it holds stay put."""
+        steepest = self.problem.steepest(point)
+        at_zero = point.theta == 0
+        at_zero[-1] = False
+        free = (~at_zero | (steepest != 0)).astype(np.float64)
+        pairs = []
+        for move, change, _ in self.pairs:
+            move = move * free
+            if (product := float(np.vdot(move, change))) > 0:
+                pairs.append((move, change * free, product))
+        step = _two_loops(steepest, pairs, partial(model.solve_among, free))
+        step[at_zero & (step * steepest <= 0)] = 0
+        return step, float(np.vdot(step, steepest))
+
+
+def _two_loops(
+    gradient: Array, pairs: deque[Pair] | list[Pair], solve: Callable[[Array], Array]
+) -> Array:
+    if not pairs:
+        return solve(gradient)
+    rest, shares = gradient.copy(), []
+    for move, change, product in reversed(pairs):
+        shares.append(float(np.vdot(move, rest)) / product)
+        daxpy(change.ravel(), rest.ravel(), a=-shares[-1])
+    step = np.ascontiguousarray(solve(rest))  # for daxpy to work in place
+    _, change, product = pairs[-1]
+    if (predicted := float(np.vdot(change, solve(change)))) > 0:
+        step *= product / predicted
+    for (move, change, product), share in zip(pairs, reversed(shares)):
+        daxpy(move.ravel(), step.ravel(), a=share - float(np.vdot(change, step)) / product)
+    return step

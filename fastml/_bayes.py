@@ -1,17 +1,16 @@
-"""Prediction for every naive Bayes classifier."""
+"""Prediction for classifiers that apply Bayes' rule."""
 
 from abc import ABC, abstractmethod
 from typing import Literal
 
-from sklearn.base import ClassifierMixin
-
 from fastml._base import Estimator, rowwise
+from fastml._scoring import ClassifierMixin
 from fastml._typing import Array, Data
 
 Link = Literal["identity", "argmax", "softmax", "log_softmax"]
 
 
-class NaiveBayes(ClassifierMixin, Estimator, ABC):
+class BayesClassifier(ClassifierMixin, Estimator, ABC):
     """A classifier defined by the joint probability of a row and a class."""
 
     @abstractmethod

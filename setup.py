@@ -1,11 +1,14 @@
 """Translate each kernel to C++ once, and compile it once per instruction set.
 
-FASTML_BUILD_VARIANTS   comma-separated variants to build; by default all that ship in a wheel
+FASTML_BUILD_VARIANTS   which to build, comma-separated: names from VARIANT_FLAGS, "host" for this
+                        CPU's best, or "shipped" (the default) for all that a wheel holds
 FASTML_BUILD_OPENMP     0 builds without threads
 """
 
 import os
+import shlex
 import shutil
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -45,10 +48,24 @@ DIRECTIVES = {
 }
 
 
+def host_variant() -> str:
+    compiler = shlex.split(os.environ.get("CXX") or sysconfig.get_config_var("CXX"))
+    query = [*compiler, "-march=native", "-dM", "-E", "-x", "c++", "-"]
+    macros = subprocess.run(query, input="", capture_output=True, text=True, check=True).stdout
+    return "avx512" if "__AVX512VL__" in macros else "avx2" if "__AVX2__" in macros else "baseline"
+
+
 def chosen_variants() -> list[str]:
     on_x86 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
-    default = "baseline,avx2,avx512" if on_x86 else "baseline"
-    return (os.environ.get("FASTML_BUILD_VARIANTS") or default).split(",")
+    variants = set()
+    for name in (os.environ.get("FASTML_BUILD_VARIANTS") or "shipped").split(","):
+        if name == "shipped":
+            variants |= {"baseline", "avx2", "avx512"} if on_x86 else {"baseline"}
+        elif name == "host":
+            variants.add(host_variant() if on_x86 else "baseline")
+        else:
+            variants.add(name)
+    return sorted(variants)
 
 
 def translate() -> dict[str, str]:
@@ -81,13 +98,13 @@ def extension(name: str, source: str, flags: list[str], link_flags: list[str]) -
 
 def extensions() -> list[Extension]:
     openmp = [] if os.environ.get("FASTML_BUILD_OPENMP") == "0" else ["-fopenmp"]
-    result = []
+    result, variants = [], chosen_variants()
     for name, source in translate().items():
         if name in PORTABLE:
             flags = openmp if name == "threads" else []
             result.append(extension(name, source, flags, flags))
             continue
-        for variant in chosen_variants():
+        for variant in variants:
             # Object files are named after their source, so each variant needs its own copy.
             copy = GENERATED / variant / f"{name}.cpp"
             copy.parent.mkdir(exist_ok=True)

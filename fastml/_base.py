@@ -51,9 +51,9 @@ def rowwise(method: Method) -> Method:
     @functools.wraps(method)
     def eager_or_lazy(self: "Estimator", X: Data, *args: Any, **kwargs: Any) -> Any:
         if is_lazy(X):
-            from fastml._data.dask_apply import apply_lazily
+            from fastml._data.dask_input import apply_lazily
 
-            return apply_lazily(self, eager_or_lazy, X, args, kwargs)
+            return apply_lazily(self, method.__name__, X, args, kwargs)
         return method(self, X, *args, **kwargs)
 
     return cast(Method, eager_or_lazy)

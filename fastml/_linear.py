@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastml._base import Estimator, rowwise
 from fastml._data.features import FLOAT32
 from fastml._ext.products import project
+from fastml._scoring import ClassifierMixin, RegressorMixin
 from fastml._typing import Array, Data
 
 
@@ -24,7 +24,9 @@ class LinearPredictor(Estimator):
         if type(coef) is not np.ndarray:
             coef = coef.toarray() if sp.issparse(coef) else np.asarray(coef)
         single = X.dtype is FLOAT32 and coef.dtype is FLOAT32
-        return project(X, coef if coef.ndim == 2 else coef[None], self.intercept_, None, link, single)
+        return project(
+            X, coef if coef.ndim == 2 else coef[None], self.intercept_, None, link, single
+        )
 
 
 class LinearRegressor(RegressorMixin, LinearPredictor):

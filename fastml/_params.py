@@ -74,6 +74,10 @@ def _is_array_like(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping | set)
 
 
+def _gives_folds(value: Any) -> bool:
+    return not isinstance(value, str) and (hasattr(value, "split") or hasattr(value, "__iter__"))
+
+
 NONE = Rule(lambda value: value is None, "None")
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a boolean")
 CALLABLE = Rule(callable, "a callable")
@@ -83,6 +87,7 @@ NON_NEGATIVE = real(0)
 VERBOSE = integer(0) | BOOLEAN
 N_JOBS = NONE | integer()
 RANDOM_STATE = NONE | integer(0) | instance_of(np.random.RandomState, np.random.Generator)
+CV = NONE | integer(2) | Rule(_gives_folds, "a splitter or an iterable of (train, test) indices")
 CLASS_WEIGHT = NONE | one_of("balanced") | instance_of(dict)
 
 

@@ -57,8 +57,9 @@ def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) ->
             validate_data(estimator, X, reset=False, skip_check_array=True)
             return as_features(X, sparse=sparse)
         values = as_features(X, sparse=sparse)
-        validate_data(estimator, X if hasattr(X, "columns") else values, reset=reset,
-                      skip_check_array=True)
+        validate_data(
+            estimator, X if hasattr(X, "columns") else values, reset=reset, skip_check_array=True
+        )
     elif reset:
         state["n_features_in_"] = values.shape[1]
         state.pop("feature_names_in_", None)

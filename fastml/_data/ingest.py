@@ -17,7 +17,7 @@ from fastml._data.targets import (
     recode,
     weighted_classes,
 )
-from fastml._typing import Array, Data
+from fastml._typing import Array, Data, Matrix
 
 
 def is_lazy(X: Data) -> bool:
@@ -64,10 +64,9 @@ def labelled_rows(
     return rows.derive(_with_codes, classes), classes
 
 
-def read_block(
-    X: Data, y: Data, sample_weight: Data, read_y: Callable[..., Array] | None, start: int = 0
+def _read_block(
+    read_y: Callable[..., Array] | None, X: Matrix, y: Data, sample_weight: Data, start: int = 0
 ) -> Block:
-    """Check y and the weights against features that are already clean."""
     n_rows = X.shape[0]
     return Block(X, read_y(y, n_rows) if read_y else None, as_weights(sample_weight, n_rows), start)
 
@@ -82,11 +81,17 @@ def _ingest(
     sparse: bool,
 ) -> Rows:
     rows: Rows
-    if estimator is None:
-        X = as_features(X, sparse=sparse)
+    if is_lazy(X):
+        from fastml._data.dask_input import dask_rows
+
+        data = [X, y if read_y else None, sample_weight]
+        rows = dask_rows(estimator, data, partial(_read_block, read_y), reset, sparse)
     else:
-        X = estimator_features(estimator, X, reset=reset, sparse=sparse)
-    rows = MemoryRows(read_block(X, y, sample_weight, read_y))
+        if estimator is None:
+            X = as_features(X, sparse=sparse)
+        else:
+            X = estimator_features(estimator, X, reset=reset, sparse=sparse)
+        rows = MemoryRows(_read_block(read_y, X, y, sample_weight))
     if not 0 < rows.total_weight < float("inf"):
         raise ValueError("Sample weights must contain a non-zero number, and have a finite sum.")
     return rows

@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 
-from fastml._ext.checks import require_finite
 from fastml._data.rows import Block, Rows
-from fastml._ext.checks import encode_integers, encode_objects
+from fastml._ext.checks import encode_integers, encode_objects, require_finite
 from fastml._typing import Array, Data
 
 

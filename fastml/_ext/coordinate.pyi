@@ -24,6 +24,7 @@ class GramDescent(Descent):
     def __init__(self, gram: Array, targets: Array, energy: float, penalty: Penalty) -> None: ...
 
 class ColumnDescent(Descent):
+    residual: Array
     def __init__(
         self, columns: Matrix, means: Array, norms: Array, y: Array, penalty: Penalty
     ) -> None: ...

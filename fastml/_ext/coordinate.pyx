@@ -5,27 +5,31 @@ The objective is  |r|^2 / 2 + alpha * sum_j (l1[j] |b[j]| + l2[j] b[j]^2 / 2),  
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 
 from .matrix cimport Matrix, as_matrix
 from .simd cimport DOUBLE_LANES, Vec, intp, lane_sum, load, muladd, splat, store
 from .threads cimport Job
+from .tiles cimport clear_tile
 
 # An unpenalised coordinate has no dual bound. Its share of the gap is what a step along it
 # would gain, times this allowance for correlation with the others.
 cdef double FREE_CONDITION = 1e6
+cdef double ROUNDING = 2e-15  # error in X'r, relative to the sizes of the terms that cancel in it
 cdef enum:
-    EPOCHS_PER_SWEEP = 8  # over the nonzero coordinates, between sweeps over all
+    STEPS = 6  # epochs over the nonzero coordinates that follow each sweep over all
+    EPOCHS_PER_SWEEP = STEPS + 2  # in cost, with the sweep and the extrapolation
 
 
 cdef inline double _dot(const double* a, const double* b, intp n) noexcept nogil:
-    cdef Vec[double] even = splat(0.0), odd = splat(0.0)
-    cdef intp i = 0
-    while i + 2 * DOUBLE_LANES <= n:
-        even = muladd(load(a + i), load(b + i), even)
-        odd = muladd(load(a + i + DOUBLE_LANES), load(b + i + DOUBLE_LANES), odd)
-        i += 2 * DOUBLE_LANES
-    cdef double total = lane_sum(even + odd)
+    cdef Vec[double] sums[4]
+    cdef intp v, i = 0
+    clear_tile(&sums[0], 4)
+    while i + 4 * DOUBLE_LANES <= n:
+        for v in range(4):
+            sums[v] = muladd(load(a + i), load(b + i), sums[v])
+            i += DOUBLE_LANES
+    cdef double total = lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]))
     for i in range(i, n):
         total += a[i] * b[i]
     return total
@@ -38,6 +42,36 @@ cdef inline void _add_multiple(double* out, double factor, const double* a, intp
         i += DOUBLE_LANES
     for i in range(i, n):
         out[i] += factor * a[i]
+
+
+cdef bint _cancelling_blend(
+    const double* steps, intp stride, intp n, double* shares
+) noexcept nogil:
+    """The shares, adding up to 1, that make the blend of the steps shortest; false if none do."""
+    cdef double[STEPS][STEPS] gram
+    cdef double factor, total = 0
+    cdef intp i, j, k
+    for i in range(STEPS):
+        for j in range(i, STEPS):
+            gram[i][j] = _dot(steps + i * stride, steps + j * stride, n)
+        gram[i][i] *= 1 + 1e-10  # the steps soon lie along one line
+        shares[i] = 1
+    for i in range(STEPS):
+        if not gram[i][i] > 0:
+            return False
+        for j in range(i + 1, STEPS):
+            factor = gram[i][j] / gram[i][i]
+            shares[j] -= factor * shares[i]
+            for k in range(j, STEPS):
+                gram[j][k] -= factor * gram[i][k]
+    for i in range(STEPS - 1, -1, -1):
+        for j in range(i + 1, STEPS):
+            shares[i] -= gram[i][j] * shares[j]
+        shares[i] /= gram[i][i]
+        total += shares[i]
+    for i in range(STEPS):
+        shares[i] /= total
+    return 0 < total < INFINITY
 
 
 cdef class Penalty:
@@ -82,11 +116,16 @@ cdef class Penalty:
     ) noexcept nogil:
         """The better of two dual points: r itself, and r shrunk to meet the L1 bounds."""
         cdef double l1, l2, pull, shrink = 1, conjugates = 0, ridge_conjugates = 0
-        cdef double inner = 0, free = 0
+        cdef double inner = 0, free = 0, magnitude = sqrt(rss)
         cdef intp j
+        for j in range(self._l1.shape[0]):
+            if coef[j] != 0:
+                magnitude += fabs(coef[j]) * sqrt(norms[j])
         for j in range(self._l1.shape[0]):
             l1, l2 = alpha * self._l1[j], alpha * self._l2[j]
             pull = correlations[j] if self.positive else fabs(correlations[j])
+            if pull > l1:
+                pull -= ROUNDING * magnitude * sqrt(norms[j])
             if l1 == 0 and l2 == 0:
                 if norms[j] > 0 and (pull > 0 or coef[j] != 0):
                     free += correlations[j] / norms[j] * correlations[j] / 2
@@ -102,7 +141,7 @@ cdef class Penalty:
             (1 - shrink) * (1 - shrink) * rss / 2 + shrink * (shrink * ridge_conjugates - inner)
         )
         cdef double gap = self.value(alpha, coef) + min(conjugates - inner, shrunk)
-        return max(gap, 0.0) + FREE_CONDITION * free
+        return max(gap + FREE_CONDITION * free - ROUNDING * magnitude * magnitude, 0.0)
 
 
 cdef class Descent(Job):
@@ -115,6 +154,7 @@ cdef class Descent(Job):
     cdef const double[::1] norms
     cdef double[::1] _correlations
     cdef intp[::1] active
+    cdef double[:, ::1] steps  # (STEPS, size): how each epoch moved the active coordinates
     cdef double* coef
     cdef double alpha, rtol, atol
     cdef intp size, n_epochs
@@ -122,7 +162,7 @@ cdef class Descent(Job):
     def __init__(self, norms, Penalty penalty):
         self.norms, self.size, self.penalty = norms, len(norms), penalty
         self._correlations = self.correlations = np.empty(self.size)
-        self.active = np.empty(self.size, np.intp)
+        self.active, self.steps = np.empty(self.size, np.intp), np.empty((STEPS, self.size))
         if len(penalty.l1) != self.size:
             raise ValueError("Expected one penalty weight per coordinate.")
 
@@ -137,7 +177,6 @@ cdef class Descent(Job):
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp j, epoch = 0
-        cdef double rss
         self.restart()
         for j in range(self.size):
             if self.coef[j] != 0:
@@ -145,10 +184,10 @@ cdef class Descent(Job):
         while True:
             if self.n_epochs:
                 self.sweep()
-            rss = self.measure()
-            self.objective = rss / 2 + self.penalty.value(self.alpha, self.coef)
+            self.update_correlations()
+            self.objective = self.evaluate()
             self.gap = self.penalty.gap(
-                self.alpha, self.coef, &self._correlations[0], &self.norms[0], rss
+                self.alpha, self.coef, &self._correlations[0], &self.norms[0], self.rss()
             )
             epoch += EPOCHS_PER_SWEEP
             if epoch >= self.n_epochs or self.gap <= self.rtol * self.objective + self.atol:
@@ -157,20 +196,51 @@ cdef class Descent(Job):
                 return
 
     cdef void sweep(self) noexcept nogil:
-        cdef intp j, _epoch
+        cdef intp j, epoch
         self.n_active = 0
         for j in range(self.size):
             self.update(j)
             if self.coef[j] != 0:
                 self.active[self.n_active] = j
                 self.n_active += 1
-        for _epoch in range(EPOCHS_PER_SWEEP - 1):
+        for epoch in range(STEPS):
             if self.n_active > 256 and self.interrupted():
                 return
             for j in range(self.n_active):
-                self.update(self.active[j])
+                self.steps[epoch, j] = self.update(self.active[j])
+        self.extrapolate()
 
-    cdef inline void update(self, intp j) noexcept nogil:
+    cdef void extrapolate(self) noexcept nogil:
+        """Anderson's step: the blend of the last iterates whose steps most nearly cancel."""
+        cdef double[STEPS] shares
+        cdef double* jump = &self.steps[0, 0]
+        cdef double before = self.evaluate(), earlier = 0, old, new
+        cdef intp i, j
+        if not _cancelling_blend(jump, self.size, self.n_active, shares):
+            return
+        for j in range(self.n_active):
+            jump[j] = 0
+        for i in range(1, STEPS):
+            earlier += shares[i - 1]
+            _add_multiple(jump, -earlier, &self.steps[i, 0], self.n_active)
+        for j in range(self.n_active):
+            old = self.coef[self.active[j]]
+            new = old + jump[j] if old * (old + jump[j]) > 0 else 0
+            jump[j] = old
+            self.assign(self.active[j], new)
+        if not self.evaluate() <= before:
+            for j in range(self.n_active):
+                self.assign(self.active[j], jump[j])
+
+    cdef double evaluate(self) noexcept nogil:
+        return self.rss() / 2 + self.penalty.value(self.alpha, self.coef)
+
+    cdef inline void assign(self, intp j, double value) noexcept nogil:
+        if value != self.coef[j]:
+            self.move(j, value - self.coef[j])
+            self.coef[j] = value
+
+    cdef inline double update(self, intp j) noexcept nogil:
         cdef double old = self.coef[j], new = 0, threshold = self.alpha * self.penalty._l1[j]
         cdef double curvature = self.norms[j] + self.alpha * self.penalty._l2[j]
         cdef double pull = self.correlation(j) + self.norms[j] * old
@@ -179,9 +249,8 @@ cdef class Descent(Job):
                 new = (pull - threshold) / curvature
             elif pull < -threshold and not self.penalty.positive:
                 new = (pull + threshold) / curvature
-        if new != old:
-            self.coef[j] = new
-            self.move(j, new - old)
+        self.assign(j, new)
+        return new - old
 
     cdef void restart(self) noexcept nogil:
         """Set r to y."""
@@ -192,8 +261,11 @@ cdef class Descent(Job):
     cdef double correlation(self, intp j) noexcept nogil:
         """Column j times r."""
 
-    cdef double measure(self) noexcept nogil:
-        """Bring all correlations up to date, and return |r|^2."""
+    cdef double rss(self) noexcept nogil:
+        """|r|^2."""
+
+    cdef void update_correlations(self) noexcept nogil:
+        pass
 
 
 cdef class GramDescent(Descent):
@@ -220,7 +292,7 @@ cdef class GramDescent(Descent):
     cdef double correlation(self, intp j) noexcept nogil:
         return self._correlations[j]
 
-    cdef double measure(self) noexcept nogil:
+    cdef double rss(self) noexcept nogil:
         cdef double explained = (
             _dot(self.coef, &self.targets[0], self.size)
             + _dot(self.coef, &self._correlations[0], self.size)
@@ -238,13 +310,15 @@ cdef class ColumnDescent(Descent):
     cdef object owner
     cdef Matrix columns
     cdef const double[::1] y, means
-    cdef double[::1] residual  # before centring
+    cdef readonly object residual  # before centring
+    cdef double[::1] _residual
     cdef double mean_fit
 
     def __init__(self, columns, means, norms, y, Penalty penalty):
         super().__init__(norms, penalty)
         self.owner, self.columns = columns, as_matrix(columns)
-        self.means, self.y, self.residual = means, y, np.empty(len(y))
+        self.means, self.y = means, y
+        self._residual = self.residual = np.empty(len(y))
         contiguous = self.columns.sparse or self.columns.col_stride == 1
         if self.columns.single or not contiguous or columns.shape != (len(means), len(y)):
             raise ValueError("Expected contiguous float64 columns that match y and the means.")
@@ -253,12 +327,12 @@ cdef class ColumnDescent(Descent):
         cdef intp i
         self.mean_fit = 0
         for i in range(self.y.shape[0]):
-            self.residual[i] = self.y[i]
+            self._residual[i] = self.y[i]
 
     cdef void move(self, intp j, double step) noexcept nogil:
         cdef Matrix X = self.columns
         cdef const double* values = <const double*>X.data
-        cdef double* residual = &self.residual[0]
+        cdef double* residual = &self._residual[0]
         cdef intp position
         self.mean_fit += step * self.means[j]
         if not X.sparse:
@@ -270,7 +344,7 @@ cdef class ColumnDescent(Descent):
     cdef double correlation(self, intp j) noexcept nogil:
         cdef Matrix X = self.columns
         cdef const double* values = <const double*>X.data
-        cdef const double* residual = &self.residual[0]
+        cdef const double* residual = &self._residual[0]
         cdef double even = self.mean_fit * self.means[j], odd = 0
         cdef intp position
         if not X.sparse:
@@ -283,9 +357,11 @@ cdef class ColumnDescent(Descent):
             even += values[position] * residual[X.indices[position]]
         return even + odd
 
-    cdef double measure(self) noexcept nogil:
+    cdef void update_correlations(self) noexcept nogil:
         cdef intp j
         for j in range(self.size):
             self._correlations[j] = self.correlation(j)
-        cdef double total = _dot(&self.residual[0], &self.residual[0], self.y.shape[0])
+
+    cdef double rss(self) noexcept nogil:
+        cdef double total = _dot(&self._residual[0], &self._residual[0], self.y.shape[0])
         return max(total - self.mean_fit * self.mean_fit, 0.0)

@@ -5,12 +5,13 @@ import numpy as np
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from .links cimport ARGMAX, IDENTITY, Link, apply_link, as_link, write_rows
 from .matrix cimport (
     Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
 )
 from .simd cimport (
-    Vec, ceil_div, intp, lanes, load, real, round_up, splat, store, stored, vexp, vlog, vmax,
-    where_less,
+    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lanes, load, load_wide, muladd, real, round_up,
+    splat, store, stored,
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
@@ -21,19 +22,10 @@ cdef object empty = np.empty
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object INT64 = np.dtype(np.int64)
 
-cdef enum Link:
-    IDENTITY
-    ARGMAX
-    SOFTMAX
-    LOG_SOFTMAX
-
-cdef dict LINKS = {
-    "identity": IDENTITY, "argmax": ARGMAX, "softmax": SOFTMAX, "log_softmax": LOG_SOFTMAX,
-}
-
 cdef enum:
     PANEL_VALUES = 4096  # a panel of X stays in L1
     STRIP_COLUMNS = 256
+    LONG_STRIP_COLUMNS = 2048  # where rows are read in place: sums and shifts still fit in L1
 
 
 cdef const double[::1] _vector(object values, intp length, str name):
@@ -41,43 +33,6 @@ cdef const double[::1] _vector(object values, intp length, str name):
     if vector.shape[0] != length:
         raise ValueError(f"Expected {length} values in {name}, got {vector.shape[0]}.")
     return vector
-
-
-cdef void _apply_link(real* scores, intp k, intp stride, intp count, Link link) noexcept nogil:
-    """In place on scores[class, row]. ARGMAX leaves the winner's index in class 0's place."""
-    cdef Vec[real] top, total, winner, v
-    cdef intp i = 0, c
-    while i < count:
-        top, winner, total = load(scores + i), splat(<real>0), splat(<real>0)
-        for c in range(1, k):
-            v = load(scores + c * stride + i)
-            winner = where_less(top, v, splat(<real>c), winner)
-            top = vmax(v, top)
-        if link == ARGMAX:
-            store(scores + i, winner)
-        else:
-            for c in range(k):
-                v = load(scores + c * stride + i) - top
-                store(scores + c * stride + i, vexp(v) if link == SOFTMAX else v)
-                total = total + vexp(v)
-            total = splat(<real>1) / total if link == SOFTMAX else vlog(total)
-            for c in range(k):
-                v = load(scores + c * stride + i)
-                store(scores + c * stride + i, v * total if link == SOFTMAX else v - total)
-        i += lanes(scores)
-
-
-cdef void _write_rows(
-    const real* scores, intp k, intp stride, intp count, stored* out
-) noexcept nogil:
-    cdef intp i, c
-    if k == 1:
-        for i in range(count):
-            out[i] = <stored>scores[i]
-        return
-    for i in range(count):
-        for c in range(k):
-            out[i * k + c] = <stored>scores[c * stride + i]
 
 
 cdef bint _sparse_scores(
@@ -166,15 +121,15 @@ cdef void _project_rows(
         job.non_finite = True
 
     if job.link != IDENTITY:
-        _apply_link(scores, job.n_scores, height, count, job.link)
+        apply_link(scores, job.n_scores, height, count, job.link, <real*>NULL)
     k = job.n_scores
     if job.link == ARGMAX:
         for i in range(count):
             (<int64_t*>job.out.data)[start + i] = <int>scores[i]
     elif job.out.single:
-        _write_rows(scores, k, height, count, <float*>job.out.data + start * k)
+        write_rows(scores, k, height, count, <float*>job.out.data + start * k)
     else:
-        _write_rows(scores, k, height, count, <double*>job.out.data + start * k)
+        write_rows(scores, k, height, count, <double*>job.out.data + start * k)
 
 
 def project(X, weights, bias=None, shift=None, str link="identity", bint single=False):
@@ -188,7 +143,7 @@ def project(X, weights, bias=None, shift=None, str link="identity", bint single=
     cdef _Projection job = _Projection.__new__(_Projection)
     cdef const double[::1] shift_values
     cdef int64_t[::1] winners
-    job.X, job.link = as_matrix(X), LINKS[link]
+    job.X, job.link = as_matrix(X), as_link(link)
     cdef intp n = job.X.n_rows, d = job.X.n_cols
     cdef bint narrow = single and shift is not None and not job.X.sparse
     weights = np.asarray(weights, FLOAT32 if narrow else FLOAT64)
@@ -231,24 +186,57 @@ def project(X, weights, bias=None, shift=None, str link="identity", bint single=
     return out
 
 
+cdef inline inlined _add_rows(
+    int count, const stored* x, intp stride, intp width, const double* r, const double* shift,
+    double* sums,
+) noexcept nogil:
+    cdef Vec[double] total, origin = splat(0.0)
+    cdef intp i, j, whole = width - width % DOUBLE_LANES
+    for j from 0 <= j < whole by DOUBLE_LANES:
+        total = load(sums + j)
+        if shift:
+            origin = load(shift + j)
+        for i in range(count):
+            total = muladd(load_wide(x + i * stride + j) - origin, splat(r[i]), total)
+        store(sums + j, total)
+    for j in range(whole, width):
+        for i in range(count):
+            sums[j] += (x[i * stride + j] - (shift[j] if shift else 0.0)) * r[i]
+
+
+cdef void _add_rows_in_place(
+    const stored* x, intp stride, intp width, intp count, const double* r, const double* shift,
+    double* sums,
+) noexcept nogil:
+    """One vector times long rows: too little arithmetic to pay for loading them first."""
+    cdef intp i, whole = count - count % 4
+    for i in range(0, whole, 4):
+        _add_rows(4, x + i * stride, stride, width, r + i, shift, sums)
+    for i in range(whole, count):
+        _add_rows(1, x + i * stride, stride, width, r + i, shift, sums)
+
+
 cdef class _BackProjection(Job):
     cdef Matrix X, R
     cdef const double* shift
     cdef double* sums  # (parts, k, padded columns); (parts, columns, k) for sparse X
-    cdef intp n_parts, n_strips, padded
+    cdef intp n_parts, n_strips, strip, padded
+    cdef bint in_place
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp part = index // self.n_strips, first = index % self.n_strips * STRIP_COLUMNS
+        cdef intp part = index // self.n_strips, first = index % self.n_strips * self.strip
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         cdef double* sums = self.sums + part * self.R.n_cols * self.padded
-        cdef intp width = min(<intp>STRIP_COLUMNS, self.X.n_cols - first)
+        cdef intp width = min(self.strip, self.X.n_cols - first)
         cdef intp count, stride = round_up(width, 8)
         cdef Matrix columns = column_range(self.X, first, width)
         while start < stop and not self.interrupted():
             count = min(stop - start, max(32, PANEL_VALUES // stride // 8 * 8))
             if self.X.sparse:
                 self.scatter(start, count, sums)
+            elif self.in_place:
+                self.add_in_place(columns, first, start, count, sums + first)
             else:
                 load_rows(
                     &columns, NULL, start, count, self.shift + first if self.shift else NULL, NULL,
@@ -260,6 +248,21 @@ cdef class _BackProjection(Job):
                     True,
                 )
             start += count
+
+    cdef void add_in_place(
+        self, Matrix X, intp first, intp start, intp count, double* sums
+    ) noexcept nogil:
+        cdef const double* r = <const double*>self.R.data + start
+        cdef const double* shift = self.shift + first if self.shift else NULL
+        cdef intp offset = start * X.row_stride
+        if X.single:
+            _add_rows_in_place(
+                <const float*>X.data + offset, X.row_stride, X.n_cols, count, r, shift, sums
+            )
+        else:
+            _add_rows_in_place(
+                <const double*>X.data + offset, X.row_stride, X.n_cols, count, r, shift, sums
+            )
 
     cdef void scatter(self, intp start, intp count, double* sums) noexcept nogil:
         cdef Matrix X = self.X
@@ -295,7 +298,9 @@ def back_project(X, R, shift=None):
 
     cdef double work = values_per_row(&job.X) * (k if job.X.sparse else 1 + k / 8.0)
     job.padded = d if job.X.sparse else round_up(d, 8)
-    job.n_strips = 1 if job.X.sparse else ceil_div(d, STRIP_COLUMNS)
+    job.in_place = k == 1 and job.X.col_stride == 1 and d >= 64
+    job.strip = LONG_STRIP_COLUMNS if job.in_place else STRIP_COLUMNS
+    job.n_strips = 1 if job.X.sparse else ceil_div(d, job.strip)
     job.n_parts = count_parts(n, (4 if job.X.sparse else 1.0 / job.n_strips) * work, k * d)
     sums = np.zeros((job.n_parts, k * job.padded))
     job.sums = <double*>as_matrix(sums).data

@@ -20,6 +20,7 @@ cdef extern from * nogil:
     #else
     #define WITH_OPENMP 0
     #define omp_get_max_threads() 1
+    #define omp_set_num_threads(n)
     #define release_thread_pool()
     #endif
     static double seconds() {
@@ -31,6 +32,7 @@ cdef extern from * nogil:
     unsigned long PyThread_get_thread_ident()
     bint WITH_OPENMP
     int omp_get_max_threads()
+    void omp_set_num_threads(int n)
     void release_thread_pool()
     double seconds()
     void nap()
@@ -50,6 +52,19 @@ cdef int cpu_quota = 1 << 20 if os.environ.get("OMP_NUM_THREADS") else cpu_count
 cpdef int max_threads() noexcept:
     """Threads that a large job would use now."""
     return min(omp_get_max_threads(), cpu_quota)
+
+
+cdef class one_thread:
+    """Within this context, jobs started by the calling thread stay on it."""
+
+    cdef int before
+
+    def __enter__(self):
+        self.before = omp_get_max_threads()
+        omp_set_num_threads(1)
+
+    def __exit__(self, *exception):
+        omp_set_num_threads(self.before)
 
 
 def _before_fork():

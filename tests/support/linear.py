@@ -58,7 +58,9 @@ def optimality_violation(name, X, y, coef, intercept, l2=0.0, l1=0.0, weight=Non
     X = X.toarray() if sp.issparse(X) else np.asarray(X, float)
     weight = np.ones(len(X)) if weight is None else weight
     coef = np.asarray(coef, float)
-    slopes = weight[:, None] * row_slopes(name, X @ coef.T + (0 if intercept is None else intercept), y)
+    slopes = weight[:, None] * row_slopes(
+        name, X @ coef.T + (0 if intercept is None else intercept), y
+    )
     worst = 0.0
     if intercept is not None:
         X, worst = X - X[0] - (X - X[0]).mean(axis=0), abs(slopes.sum(axis=0)).max()

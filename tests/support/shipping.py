@@ -1,6 +1,7 @@
 """A feeder that treats passes as a cluster does, without starting one."""
 
 import functools
+import itertools
 import operator
 import pickle
 from contextlib import contextmanager
@@ -26,7 +27,7 @@ class ShippingRows(Rows):
     @classmethod
     def split(cls, block):
         cuts = np.unique([0, 1, block.n_rows // 3, block.n_rows // 2, block.n_rows]).tolist()
-        return cls([block.select(slice(a, b), start=a) for a, b in zip(cuts, cuts[1:])])
+        return cls([block.select(slice(a, b), start=a) for a, b in itertools.pairwise(cuts)])
 
     def _each(self, function, args):
         return [shipped(shipped(function)(shipped(b), *shipped(args))) for b in self.blocks]

@@ -7,31 +7,37 @@ Newton step on the coordinates that are nonzero.
 from abc import ABC, abstractmethod
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg.lapack import dposv
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastml._ext.coordinate import ColumnDescent, Descent, GramDescent, Penalty
+from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
 from fastml._solvers.blas import serial_blas
 from fastml._typing import Array, Matrix
 
-ROUNDING = 1e-14  # of y'y: a smaller gap is lost when X'r is formed
 DAMPING = 1e-13  # of the Hessian's diagonal, so that duplicate columns can be factorised
 MAX_DROPS = 4  # Newton steps in a round; each but the last sets a coordinate to zero
 CG_STEPS = 40
+MAX_FACTORISED = 2000  # columns; sparse ones only once conjugate gradients have stalled
 
 
 class Quadratic(ABC):
     """Minimises ``|y - X b|² / 2 + alpha * penalty(b)``, a round at a time."""
 
     descent: Descent
-    energy: float  # y'y
     objective: float
     gap: float
 
+    @property
+    def correlations(self) -> Array:
+        """X'r after the last round."""
+        return self.descent.correlations
+
     def improve(self, coef: Array, alpha: float, rtol: float, atol: float = 0.0) -> bool:
         """One round on `coef`, in place. Returns whether ``gap <= rtol * objective + atol``."""
-        descent, atol = self.descent, atol + ROUNDING * self.energy
+        descent = self.descent
         done = descent.descend(coef, alpha, self._epochs_per_round(), rtol, atol)
         if not done:
             with serial_blas:
@@ -78,7 +84,7 @@ class GramQuadratic(Quadratic):
     """From X'X, X'y and y'y. A larger y'y than the true one only makes the gap more cautious."""
 
     def __init__(self, gram: Array, targets: Array, energy: float, penalty: Penalty) -> None:
-        self.gram, self.energy = np.ascontiguousarray(gram), energy
+        self.gram = np.ascontiguousarray(gram)
         self.descent = GramDescent(self.gram, np.ascontiguousarray(targets), energy, penalty)
 
     def _epochs_per_round(self) -> int:
@@ -87,28 +93,31 @@ class GramQuadratic(Quadratic):
         return 8 + min(int(newton_nanoseconds / (active * (15 + len(self.gram) / 6))), 400)
 
     def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
-        hessian = self.gram.take(support, axis=0).take(support, axis=1)
-        diagonal = hessian.reshape(-1)[:: len(support) + 1]
-        diagonal += l2 + DAMPING * len(support) * diagonal
-        _, step, failed = dposv(hessian.T, downhill, lower=True, overwrite_a=True)
-        return np.zeros_like(downhill) if failed else step
+        return _solve_directly(self.gram.take(support, axis=0).take(support, axis=1), l2, downhill)
 
 
 class ColumnQuadratic(Quadratic):
     """From the columns themselves, where their Gram matrix would be larger; see ColumnDescent."""
 
+    descent: ColumnDescent
+
     def __init__(
         self, columns: Matrix, means: Array, norms: Array, y: Array, penalty: Penalty
     ) -> None:
         self.columns, self.means, self.norms = columns, means, norms
-        self.energy = float(np.square(y).sum())
+        self._factorise = not sp.issparse(columns)
         self.descent = ColumnDescent(columns, means, norms, y, penalty)
 
     def _epochs_per_round(self) -> int:
-        return CG_STEPS
+        return 3 * CG_STEPS  # a step reads the columns twice, and starts threads each time
 
     def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
         columns, means = self.columns[support], self.means[support]
+        if self._factorise and len(support) <= MAX_FACTORISED:
+            gram = (columns @ columns.T).toarray() if sp.issparse(columns) else row_gram(columns)
+            return _solve_directly(
+                np.subtract(gram, np.outer(means, means), order="C"), l2, downhill
+            )
         diagonal = self.norms[support] + l2
 
         def hessian_times(v: Array) -> Array:
@@ -118,4 +127,14 @@ class ColumnQuadratic(Quadratic):
         shape = (len(support), len(support))
         hessian = LinearOperator(shape, hessian_times, dtype=np.float64)
         jacobi = LinearOperator(shape, lambda v: v / diagonal, dtype=np.float64)
-        return cg(hessian, downhill, rtol=1e-4, maxiter=CG_STEPS, M=jacobi)[0]
+        step, unfinished = cg(hessian, downhill, rtol=1e-3, maxiter=CG_STEPS, M=jacobi)
+        self._factorise = bool(unfinished)
+        return step
+
+
+def _solve_directly(gram: Array, l2: Array, downhill: Array) -> Array:
+    """Overwrites `gram`, which is C-ordered."""
+    diagonal = gram.reshape(-1)[:: len(gram) + 1]
+    diagonal += l2 + DAMPING * len(gram) * diagonal
+    _, step, failed = dposv(gram.T, downhill, lower=True, overwrite_a=True)
+    return np.zeros_like(downhill) if failed else step

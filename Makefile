@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+KERNELS := $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd)
+BUILD_INPUTS := pyproject.toml setup.py fastml/_ext/simd.h $(KERNELS)
+# Test processes run side by side, so idle threads must sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n auto
+BENCH := $(BIN)/python -m pytest -q benchmarks/test_cases.py --benchmark-enable \
+	--benchmark-warmup=on --benchmark-warmup-iterations=1 --benchmark-min-rounds=3 \
+	--benchmark-columns=median,iqr,rounds --benchmark-quiet
+SLOWDOWN ?= 20%
+
+.PHONY: demo test lint bench bench-save bench-compare clean
+
+demo: $(VENV)/.host
+	$(BIN)/python examples/quickstart.py
+
+test: lint
+	$(PYTEST)
+	for variant in $$($(BIN)/python -c 'from fastml._ext import available_variants as v; print(*v[1:])'); do \
+		echo "Kernel variant: $$variant"; FASTML_VARIANT=$$variant $(PYTEST) -m kernel tests || exit; \
+	done
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint $(KERNELS)
+	$(BIN)/mypy
+
+# K picks cases by name, as in `make bench K=kmeans`.
+bench: $(VENV)/.dev
+	$(BENCH) -k '$(K)'
+
+bench-save: $(VENV)/.dev
+	$(BENCH) -k '$(K)' --without-peers --benchmark-autosave
+
+# Against the last saved run or, with BASE=<commit>, against that commit's code.
+bench-compare: $(VENV)/.dev
+ifdef BASE
+	rm -rf build/base && mkdir -p build/base && git archive '$(BASE)' | tar -x -C build/base
+	rm -rf build/base/benchmarks && cp -R benchmarks conftest.py build/base
+	cd build/base && FASTML_BUILD_VARIANTS=host $(BIN)/python setup.py -q build_ext --inplace
+	cd build/base && $(BENCH) -k '$(K)' --without-peers --benchmark-autosave \
+		--benchmark-storage='$(CURDIR)/.benchmarks'
+endif
+	$(BENCH) -k '$(K)' --without-peers --benchmark-compare --benchmark-compare-fail=median:$(SLOWDOWN)
+
+clean:
+	rm -rf build dist wheelhouse fastml/_ext/*/ fastml/_ext/*.so $(VENV)/.host $(VENV)/.dev
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.host: $(BUILD_INPUTS) | $(BIN)/python
+	FASTML_BUILD_VARIANTS=host $(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
+	FASTML_BUILD_VARIANTS=shipped,wide $(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@ $(VENV)/.host

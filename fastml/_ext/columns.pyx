@@ -1,0 +1,60 @@
+"""Copying chosen columns out of a dense X."""
+
+import numpy as np
+
+from .matrix cimport Matrix, as_matrix
+from .simd cimport ceil_div, intp, prefetch, stored
+from .threads cimport Job
+
+cdef enum:
+    C_ORDER_HEIGHT = 16  # rows read side by side: few enough streams, whole lines written
+    FORTRAN_HEIGHT = 512
+    AHEAD = 4  # columns
+
+
+cdef class _Gather(Job):
+    cdef Matrix X
+    cdef const intp[::1] chosen
+    cdef const double[::1] shift, row_scale
+    cdef double[:, ::1] out
+    cdef intp height
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        if self.X.single:
+            _gather(self, <const float*>self.X.data, index * self.height)
+        else:
+            _gather(self, <const double*>self.X.data, index * self.height)
+
+
+cdef void _gather(_Gather job, const stored* x, intp start) noexcept nogil:
+    cdef Matrix X = job.X
+    cdef intp i, c, count = min(job.height, X.n_rows - start), n_chosen = job.chosen.shape[0]
+    cdef const double* scale = &job.row_scale[start]
+    cdef const stored* column
+    cdef const stored* later
+    cdef double* out
+    cdef double shift
+    x += start * X.row_stride
+    for c in range(n_chosen):
+        column, out, shift = x + job.chosen[c] * X.col_stride, &job.out[c, start], job.shift[c]
+        later = x + job.chosen[min(c + AHEAD, n_chosen - 1)] * X.col_stride
+        for i in range(count):
+            prefetch(later + i * X.row_stride)
+            out[i] = (column[i * X.row_stride] - shift) * scale[i]
+
+
+def take_columns(X, chosen, shift=None, row_scale=None):
+    """``(X[:, chosen] - shift).T * row_scale``, as a C-ordered float64 array."""
+    cdef _Gather job = _Gather()
+    job.X, job.chosen = as_matrix(X), chosen
+    cdef intp n = job.X.n_rows, m = len(chosen)
+    job.shift = np.zeros(m) if shift is None else shift
+    job.row_scale = np.ones(n) if row_scale is None else row_scale
+    if job.X.sparse or job.shift.shape[0] != m or job.row_scale.shape[0] != n:
+        raise ValueError("Expected dense X, a shift for each column and a scale for each row.")
+    if chosen.min() < 0 or chosen.max() >= job.X.n_cols:
+        raise IndexError(f"Columns must lie in [0, {job.X.n_cols}).")
+    job.out = out = np.empty((m, n))
+    job.height = FORTRAN_HEIGHT if job.X.row_stride == 1 else C_ORDER_HEIGHT
+    job.run(ceil_div(n, job.height), 8.0 * n * m)
+    return out

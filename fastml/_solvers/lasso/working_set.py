@@ -1,0 +1,164 @@
+"""The lasso on many columns: solve on the few that matter, then check all in one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastml._data.rows import Block, Rows, add_each
+from fastml._ext.columns import take_columns
+from fastml._ext.coordinate import Penalty
+from fastml._ext.products import back_project, project
+from fastml._solvers.lasso.quadratic import ColumnQuadratic, GramQuadratic, Quadratic
+from fastml._solvers.moments import Moments, block_moments, moments
+from fastml._typing import Array
+
+FIRST_SIZE = 200
+GRAM_ASPECT = 4  # rows per chosen column from which their Gram matrix pays for itself
+MAX_GRAM_WIDTH = 10_000  # 800 MB
+GATHER_VALUES = 1 << 20  # chosen columns are copied this many values at a time
+GATHER_COST = 12  # picking a value out of a row costs as much as streaming this many
+INNER_ROUNDS = 20
+LOOSE = 0.1  # relative gap that will do while the set is still changing fast
+
+
+@dataclass
+class Columns:
+    """What is known of each column before any solving; all per unit of weight."""
+
+    rows: Rows
+    fit_intercept: bool
+    mean: Array  # of X's columns, then of y
+    norms: Array
+    correlations: Array
+    energy: float
+
+    @classmethod
+    def measure(cls, rows: Rows, fit_intercept: bool) -> "Columns":
+        summary = moments(rows, "diagonal", targets=True)
+        mean, squares = summary.mean * fit_intercept, normalised_scatter(summary, fit_intercept)
+        columns = cls(rows, fit_intercept, mean, squares[:-1], np.empty(0), squares[-1])
+        columns.correlations = columns.scan(np.zeros(rows.n_features))[0]
+        return columns
+
+    def scan(self, coef: Array, restricted: Quadratic | None = None) -> tuple[Array, float]:
+        """X'r and |r|² for the residual r at `coef`, which `restricted` may have at hand."""
+        if isinstance(restricted, ColumnQuadratic):
+            block, scaled = self.rows.local("", ""), restricted.descent.residual
+            weighted = (scaled * self.root_weights(block))[:, None]
+            correlations = back_project(block.X, weighted, self.mean[:-1])[0]
+            rss = float(np.square(scaled).sum())
+        else:
+            sums = self.rows.reduce(_scan_block, coef, self.mean, merge=add_each)
+            correlations, rss = (part / self.rows.total_weight for part in sums)
+        correlations[self.norms == 0] = 0
+        return correlations, rss
+
+    def root_weights(self, block: Block) -> Array:
+        weight = np.ones(block.n_rows) if block.weight is None else block.weight
+        return np.sqrt(weight / self.rows.total_weight)
+
+    def restrict(self, chosen: Array, penalty: Penalty) -> Quadratic:
+        """The problem on the chosen columns."""
+        rows, penalty = self.rows, penalty.select(chosen)
+        if len(chosen) > min(
+            rows.n_rows / GRAM_ASPECT if rows.in_memory else np.inf, MAX_GRAM_WIDTH
+        ):
+            block = rows.local(
+                f"A fit with over {MAX_GRAM_WIDTH // 2} nonzero coefficients", "Raise alpha"
+            )
+            root = self.root_weights(block)
+            columns = take_columns(block.X, chosen, self.mean[chosen], root)
+            y = (block.y - self.mean[-1]) * root
+            return ColumnQuadratic(columns, np.zeros(len(chosen)), self.norms[chosen], y, penalty)
+        scatter = normalised_scatter(rows.reduce(_chosen_moments, chosen), self.fit_intercept)
+        return GramQuadratic(scatter[:-1, :-1], scatter[-1, :-1], scatter[-1, -1], penalty)
+
+
+class WorkingSet:
+    """Offers a `Quadratic`'s rounds. The set carries over from one alpha to the next."""
+
+    def __init__(self, columns: Columns, penalty: Penalty) -> None:
+        self.columns, self.penalty = columns, penalty
+        self.correlations = columns.correlations
+        self.objective = self.gap = np.inf
+        self._chosen = np.zeros(0, np.intp)
+        self._restricted: Quadratic | None = None
+
+    def improve(self, coef: Array, alpha: float, rtol: float) -> bool:
+        """One round on `coef`, in place. Returns whether ``gap <= rtol * objective``."""
+        unsettled = np.count_nonzero(self._left_out(alpha)) > 0.2 * len(self._chosen) + 20
+        restricted, chosen = self._choose(coef, alpha), self._chosen
+        part = coef[chosen]
+        inner_rtol = max(rtol / 2, LOOSE if unsettled else 0)
+        restricted.minimise(part, alpha, inner_rtol, max_rounds=INNER_ROUNDS)
+        coef[chosen] = part
+        self.correlations, rss = self.columns.scan(coef, restricted)
+        self.objective, self.gap = self.penalty.certify(
+            alpha, coef, self.correlations, self.columns.norms, rss
+        )
+        if restricted.gap <= rtol * restricted.objective and not self._left_out(alpha).any():
+            # The restricted certificate then holds for all columns, and has less rounding.
+            self.gap = min(self.gap, restricted.gap)
+        return self.gap <= rtol * self.objective
+
+    def _excess(self, alpha: float) -> Array:
+        """By how much each column's pull exceeds its L1 penalty."""
+        pull = self.correlations if self.penalty.positive else np.abs(self.correlations)
+        return pull - alpha * self.penalty.l1
+
+    def _left_out(self, alpha: float) -> Array:
+        wanted = self._excess(alpha) > 0
+        wanted[self._chosen] = False
+        return wanted
+
+    def _choose(self, coef: Array, alpha: float) -> Quadratic:
+        """Keep the nonzero columns, and add those that would gain most by joining."""
+        if self._restricted is None or self._left_out(alpha).any():
+            norms = self.columns.norms
+            gain = np.divide(
+                self._excess(alpha),
+                np.sqrt(norms),
+                out=np.full(len(coef), -np.inf),
+                where=norms > 0,
+            )
+            gain[coef != 0] = np.inf
+            n_active = np.count_nonzero(coef)
+            n_wanted = np.count_nonzero(gain > 0) - n_active
+            n_added = min(max(FIRST_SIZE, 2 * n_active), 2 * n_wanted + n_active // 4 + 50)
+            size = min(n_active + n_added, len(coef))
+            self._chosen = np.sort(np.argpartition(gain, -size)[-size:])
+            self._restricted = self.columns.restrict(self._chosen, self.penalty)
+        return self._restricted
+
+
+def normalised_scatter(summary: Moments, centred: bool) -> Array:
+    return (summary.scatter if centred else summary.about_origin()) / summary.weight
+
+
+def _pieces(block: Block, chosen: Array) -> list[slice]:
+    height = max(GATHER_VALUES // len(chosen), 4 * len(chosen))
+    return [slice(start, start + height) for start in range(0, block.n_rows, height)]
+
+
+def _gather(block: Block, piece: slice, chosen: Array) -> Block:
+    part = block.select(piece)
+    X = take_columns(part.X, chosen).T if isinstance(part.X, np.ndarray) else part.X[:, chosen]
+    return Block(X, part.y, part.weight)
+
+
+def _chosen_moments(block: Block, chosen: Array) -> Moments:
+    parts = (block_moments(_gather(block, p, chosen), targets=True) for p in _pieces(block, chosen))
+    return sum(parts, next(parts))
+
+
+def _scan_block(block: Block, coef: Array, mean: Array) -> tuple[Array, float]:
+    support, residual = coef.nonzero()[0], block.y - mean[-1]
+    if len(support) * GATHER_COST > len(coef) or not isinstance(block.X, np.ndarray):
+        residual -= project(block.X, coef[None], None, mean[:-1])[:, 0]
+    elif len(support):
+        for piece in _pieces(block, support):
+            part = _gather(block, piece, support).X
+            residual[piece] -= project(part, coef[None, support], None, mean[support])[:, 0]
+    weighted = residual if block.weight is None else residual * block.weight
+    correlations = back_project(block.X, weighted[:, None], mean[:-1])[0]
+    return correlations, float(np.einsum("i,i", weighted, residual))

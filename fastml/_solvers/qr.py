@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.householder import triangle
+from fastml._memory import require_memory
 from fastml._typing import Array
 
 
@@ -44,6 +45,8 @@ class QRFactor(NamedTuple):
 
 def qr_factor(rows: Rows) -> QRFactor:
     """Factorise X, with y as further columns if the rows have one, in one pass."""
+    size = min(rows.n_rows, rows.n_features), rows.n_features
+    require_memory(16 * size[0] * size[1], f"A QR factor of shape {size}", "Use fewer features.")
     factor = rows.reduce(_factor_block)
     if not (np.isfinite(factor.R).all() and np.isfinite(factor.offset).all()):
         rows.require_finite()

@@ -1,0 +1,6 @@
+from fastml._typing import Array, Matrix
+
+def exact_gradient(
+    X: Matrix, Y: Array, weight: Array | None, shift: Array, scale: Array, coef: Array
+) -> Array: ...
+def exact_sum(terms: Array) -> Array: ...

@@ -1,0 +1,92 @@
+"""The fast route for wide data: the same equations, over rows in place of columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastml._data.rows import Block
+from fastml._ext.gram import row_gram
+from fastml._ext.products import back_project, project
+from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
+from fastml._solvers.least_squares.normal import REFINABLE, UNREFINED, Cholesky
+from fastml._solvers.least_squares.residuals import MAX_STEPS, PLAIN_ERROR, far_means, shift_sparse
+from fastml._typing import Array
+
+
+class RowGram(NamedTuple):
+    """Z @ Z.T, where Z is the centred rows that have weight, times the roots of their weights."""
+
+    products: Array
+    kept: Array  # those rows' indices
+    roots: Array  # (len(kept), 1)
+    # Centring makes Z.T @ null zero for this unit vector. It is zero with no intercept.
+    null: Array
+
+    def centred(self, values: Array) -> Array:
+        """Values for all rows, of shape (n_rows, k), made to match Z."""
+        values = values[self.kept] * self.roots
+        return values - self.null @ (self.null.T @ values)
+
+    def lifted(self, eigenvalue: float) -> Array:
+        """The products, with the eigenvalue of `null` raised from zero."""
+        lifted = (eigenvalue * self.null) * self.null.T
+        lifted += self.products
+        return lifted
+
+
+def form_row_gram(block: Block, columns: Columns) -> RowGram:
+    X, d = block.X, columns.n_features
+    if sp.issparse(X):
+        X = shift_sparse(block, far_means(columns, sparse=True)[:d]).X
+        products = (X @ X.T).toarray()
+    else:
+        products = row_gram(X, columns.shift[:d])
+    kept, roots = np.arange(block.n_rows), np.ones((block.n_rows, 1))
+    if block.weight is not None:
+        kept = np.flatnonzero(block.weight)
+        roots = np.sqrt(block.weight[kept])[:, None]
+        products = products[np.ix_(kept, kept)] * roots * roots.T
+    null = roots * (columns.centred / np.sqrt(columns.weight))
+    overlap = products @ null
+    overlap -= null * (null.T @ overlap) / 2
+    products -= np.hstack([overlap, null]) @ np.hstack([null, overlap]).T
+    return RowGram(products, kept, roots, null)
+
+
+def solve_dual(
+    block: Block, gram: RowGram, columns: Columns, alpha: float, resolution: float
+) -> Solution | None:
+    """coef = Z.T (Z Z.T + alpha I)⁻¹ y. None where that is ill-conditioned, or rank is in doubt."""
+    d, diagonal = columns.n_features, gram.products.diagonal()
+    cholesky = Cholesky.of(gram.lifted(diagonal.mean()), alpha)
+    if cholesky.condition > REFINABLE or not (diagonal + alpha > 0).all():
+        return None
+    noise = np.linalg.norm(columns.noise(resolution))
+    if not alpha and 10 * np.sqrt(cholesky.condition) * noise > cholesky.sizes.min():
+        return None
+
+    shift, y_units = columns.shift[:d], or_one(columns.norms[d:])
+    Y = (block.y.reshape(block.n_rows, -1) - columns.shift[d:]) / y_units
+    residual = gram.centred(Y)
+    multipliers, coef, previous = np.zeros_like(residual), np.zeros((d, Y.shape[1])), np.inf
+    for _ in range(MAX_STEPS):
+        change = cholesky.solve(residual)
+        change -= gram.null @ (gram.null.T @ change)
+        multipliers += change
+        factors = np.zeros_like(Y)
+        factors[gram.kept] = change * gram.roots
+        coef += back_project(block.X, factors, shift).T
+        size = (np.abs(change).max(axis=0) / or_one(np.abs(multipliers).max(axis=0))).max()
+        exact = cholesky.condition <= UNREFINED or size * cholesky.condition * EPS <= PLAIN_ERROR
+        if exact or size > previous / 2:
+            break
+        previous = size
+        residual = gram.centred(Y - project(block.X, coef.T, None, shift)) - alpha * multipliers
+    coef *= y_units
+    solution = Solution(coef, columns.intercept(coef), "cholesky")
+    if alpha:
+        return solution
+    root = cholesky.upper * cholesky.sizes.T
+    root -= (root @ gram.null) * gram.null.T
+    return solution._replace(rank=len(root) - columns.centred, root=root)

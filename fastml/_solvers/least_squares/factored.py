@@ -1,0 +1,97 @@
+"""The careful route, and the only one for streams: everything from the QR factor of [X, y]."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.linalg import lapack
+
+from fastml._data.rows import Rows
+from fastml._ext.householder import triangle
+from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
+from fastml._solvers.least_squares.normal import UNREFINED, inverse_norm
+from fastml._solvers.least_squares.rank import RowSpace, row_space
+from fastml._solvers.least_squares.residuals import Residuals, refine
+from fastml._solvers.qr import QRFactor, column_norms
+from fastml._typing import Array
+
+NNLS_STEPS = 50  # for each column; the active set rarely changes more than three times as often
+
+
+class Triangular(NamedTuple):
+    """The problem over the row space, as upper @ coordinates = targets."""
+
+    space: RowSpace
+    upper: Array  # (rank, rank)
+    targets: Array  # (rank, n_targets)
+    residual_norms: Array
+
+    @classmethod
+    def of(cls, R: Array, columns: Columns, alpha: float, resolution: float) -> "Triangular":
+        d = columns.n_features
+        space = row_space(R[:, :d], columns.noise(resolution))
+        rank = space.rank
+        if alpha or rank < d or len(R) < R.shape[1]:
+            R = np.hstack([space.reduce(R[:, :d].T).T, R[:, d:]])
+            R = triangle(np.vstack([R, np.sqrt(alpha) * np.eye(rank, R.shape[1])]))
+        upper = np.asfortranarray(R[:rank, :rank])
+        return cls(space, upper, R[:rank, rank:], column_norms(R[rank:, rank:]))
+
+    def back_substitute(self, right: Array) -> Array:
+        """The coefficients whose coordinates solve upper @ coordinates = right."""
+        return self.space.expand(lapack.dtrtrs(self.upper, right)[0] if right.size else right)
+
+    def solve(self, right: Array) -> Array:
+        """The pseudo-inverse of the penalised scatter matrix, times `right`."""
+        return self.back_substitute(lapack.dtrtrs(self.upper, self.space.reduce(right), trans=1)[0])
+
+
+def solve_factored(
+    factor: QRFactor, columns: Columns, alpha: float, resolution: float, rows: Rows | None
+) -> Solution:
+    """The minimum-norm or ridge solution, refined against the `rows` if they are still at hand."""
+    system = Triangular.of(factor.R, columns, alpha, resolution)
+    coef, rank = system.back_substitute(system.targets), system.space.rank
+    intercept, norms = columns.intercept(coef), system.residual_norms
+    if rows is not None and rank:
+        condition = inverse_norm(system.upper / column_norms(system.upper))
+        if condition > UNREFINED:
+            residuals, rate = Residuals(rows, columns, exact=True), EPS * np.sqrt(condition)
+            coef, intercept, measured = refine(residuals, system.solve, alpha, coef, rate)
+            norms = norms if measured is None else measured
+    solution = Solution(coef, intercept, "qr", factor=factor)
+    return solution if alpha else solution._replace(residual_norms=norms, rank=rank)
+
+
+def solve_non_negative(factor: QRFactor, columns: Columns, alpha: float) -> Solution:
+    """Lawson and Hanson's active set method, on columns of norm 1."""
+    d, R = columns.n_features, factor.R
+    if alpha:
+        R = triangle(np.vstack([R, np.sqrt(alpha) * np.eye(d, R.shape[1])]))
+    sizes = or_one(column_norms(R))
+    R = R / sizes
+    scaled = [optimize.nnls(R[:, :d], y, maxiter=NNLS_STEPS * d)[0] for y in R[:, d:].T]
+    coef = np.column_stack(scaled) * sizes[d:] / sizes[:d, None]
+    return Solution(coef, columns.intercept(coef), "nnls", factor=factor)
+
+
+def standard_errors(factor: QRFactor, columns: Columns, resolution: float) -> Array:
+    """Those of any intercept, then of the coefficients, for noise of variance 1.
+
+    A term gets NaN if other values of it would fit the data as well.
+    """
+    d = columns.n_features
+    system = Triangular.of(factor.R, columns, 0, resolution)
+    space = system.space
+    root = system.back_substitute(np.eye(space.rank))  # the covariance is root @ root.T
+    errors = np.full(d, np.nan)
+    errors[space.free] = column_norms(root[space.free].T)
+    if not columns.centred:
+        return errors
+    mean = factor.mean[:d, None]
+    # Moving along a dependency shifts the intercept, unless the means obey it too.
+    outside = np.abs(mean - space.expand(space.reduce(mean)))[:, 0]
+    slack = np.abs(mean[:, 0]) + columns.norms[:d] / np.sqrt(columns.weight)
+    if (outside > np.sqrt(resolution) * slack).any():
+        return np.append(np.nan, errors)
+    return np.append(np.hypot(columns.weight**-0.5, column_norms(root.T @ mean)), errors)

@@ -1,0 +1,146 @@
+"""Routes that only multiply by X, for sparse data with too many columns to factorise."""
+
+import numpy as np
+from scipy import optimize
+
+from fastml._data.rows import Rows
+from fastml._solvers.least_squares.columns import Columns, Solution, or_one
+from fastml._solvers.least_squares.residuals import Residuals
+from fastml._solvers.progress import Progress, warn_unconverged
+from fastml._typing import Array
+
+TIGHTEST = 1e-13  # a relative residual that rounding still allows
+UNEVEN = 100  # the ratio of the columns' squared norms from which preconditioning pays
+PROBE_RESIDUAL, PROBE_LEFTOVER = 1e-10, 1e-6
+
+
+class ImplicitEquations:
+    """(scatter + alpha I) coef = right, for targets scaled to a norm near 1."""
+
+    def __init__(
+        self, rows: Rows, columns: Columns, alpha: float, tol: float, max_iter: int
+    ) -> None:
+        d = rows.n_features
+        self.residuals, self.columns = Residuals(rows, columns), columns
+        self.alpha, self.tol, self.max_iter = alpha, max(tol, TIGHTEST), max_iter
+        self.diagonal = or_one(columns.norms[:d, None] ** 2 + alpha)
+        self.right = self.residuals.slope(np.zeros((d, len(columns.norms) - d))).descent
+
+    def times(self, vectors: Array) -> Array:
+        product = self.residuals.scatter_times(vectors)
+        product += self.alpha * vectors
+        return product
+
+    def solve(self, progress: Progress) -> Solution:
+        """Preconditioned conjugate gradients, on all targets at once."""
+        steps = _ConjugateGradients(self, self.right, self._preconditioner())
+        n_iter = 0
+        for n_iter in progress.iterations(self.max_iter):
+            steps.advance(self.tol)
+            loss = self._loss(steps.gain)
+            if progress.report(loss, lambda: self._solution(steps.x)) or steps.done(self.tol):
+                break
+        else:
+            warn_unconverged("The conjugate gradient method", self.max_iter)
+        return self._solution(steps.x)._replace(n_iter=n_iter)
+
+    def solve_non_negative(self, progress: Progress) -> Solution:
+        """L-BFGS-B, on columns of norm 1."""
+        scale, shape = self.diagonal**-0.5, self.right.shape
+        gain = np.zeros(shape[1])
+
+        def value_and_gradient(flat: Array) -> tuple[float, Array]:
+            x = flat.reshape(shape) * scale
+            gradient = self.times(x) - self.right
+            gain[:] = _dots(x, self.right - gradient)
+            return -gain.sum() / 2, (gradient * scale).ravel()
+
+        def report(flat: Array) -> None:
+            x = flat.reshape(shape) * scale
+            if progress.report(self._loss(gain), lambda: self._solution(x)):
+                raise StopIteration
+
+        gtol = self.tol * np.abs(self.right * scale).max()
+        result = optimize.minimize(
+            value_and_gradient,
+            np.zeros(self.right.size),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=optimize.Bounds(0, np.inf),
+            callback=report,
+            options={"maxiter": self.max_iter, "maxfun": np.inf, "ftol": 0, "gtol": gtol},
+        )
+        if result.status == 1:
+            warn_unconverged("L-BFGS-B", self.max_iter)
+        solution = self._solution(result.x.reshape(shape) * scale)
+        return solution._replace(method="lbfgs", n_iter=max(result.nit, 1))
+
+    def _preconditioner(self) -> Array:
+        """The diagonal, evened out where it would otherwise decide which solution is found.
+
+        Of many solutions, the method finds the least in the preconditioner's norm. That is the
+        least in the plain norm if all columns that take part in a dependency share one entry.
+        """
+        diagonal, varies = self.diagonal, self.residuals.varies
+        if self.alpha or not varies.any():
+            return diagonal
+        tied = varies
+        is_tall = self.residuals.rows.n_rows > varies.sum()
+        if is_tall and diagonal[varies].max() > UNEVEN * diagonal[varies].min():
+            tied = self._tied_columns()
+        return np.where(tied, np.median(diagonal[tied]), diagonal) if tied.any() else diagonal
+
+    def _tied_columns(self) -> Array:
+        """Those in which a random vector cannot be recovered from its product."""
+        sizes = np.sqrt(self.diagonal)
+        probe = np.random.default_rng(0).standard_normal(sizes.shape) * self.residuals.varies
+        steps = _ConjugateGradients(self, self.times(probe / sizes), self.diagonal)
+        for _ in range(self.max_iter):
+            steps.advance(PROBE_RESIDUAL)
+            if steps.done(PROBE_RESIDUAL):
+                break
+        return np.abs(steps.x * sizes - probe) > PROBE_LEFTOVER
+
+    def _loss(self, gain: Array) -> float:
+        """The objective, from how far each scaled target's part of it has fallen."""
+        y_norms = self.columns.norms[self.columns.n_features :]
+        return float(np.maximum(y_norms**2 - gain * self.residuals.y_units**2, 0).sum())
+
+    def _solution(self, x: Array) -> Solution:
+        coef = x * self.residuals.y_units
+        return Solution(coef, self.columns.intercept(coef), "sparse_cg")
+
+
+class _ConjugateGradients:
+    """Convergence is judged on columns of norm 1, whatever the preconditioner."""
+
+    def __init__(self, equations: ImplicitEquations, right: Array, preconditioner: Array) -> None:
+        self.times, self.inverse = equations.times, 1 / preconditioner
+        self.measure = 1 / equations.diagonal
+        self.x, self.residual = np.zeros_like(right), right.copy()
+        self.direction = right * self.inverse
+        self.energy = _dots(right, self.direction)
+        self.size = self.first_size = _dots(right, right * self.measure)
+        self.gain = np.zeros(right.shape[1])
+
+    def done(self, tol: float) -> bool:
+        return not self._active(tol).any()
+
+    def advance(self, tol: float) -> None:
+        product = self.times(self.direction)
+        step = self._active(tol) * self.energy / or_one(_dots(self.direction, product))
+        self.x += step * self.direction
+        self.residual -= np.multiply(product, step, out=product)
+        self.gain += step * self.energy
+        self.size = _dots(self.residual, np.multiply(self.residual, self.measure, out=product))
+        preconditioned = np.multiply(self.residual, self.inverse, out=product)
+        before, self.energy = self.energy, _dots(self.residual, preconditioned)
+        self.direction *= self._active(tol) * self.energy / or_one(before)
+        self.direction += preconditioned
+
+    def _active(self, tol: float) -> Array:
+        return self.size > tol**2 * self.first_size
+
+
+def _dots(a: Array, b: Array) -> Array:
+    return np.einsum("dk,dk->k", a, b)

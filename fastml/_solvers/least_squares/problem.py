@@ -1,0 +1,253 @@
+"""The choice of a route. Each fast one checks its own conditioning, and may hand over."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+
+import numpy as np
+
+from fastml._data.rows import Block, Rows
+from fastml._solvers.blas import serial_blas
+from fastml._solvers.least_squares.columns import EPS, Columns, Solution, about_centre
+from fastml._solvers.least_squares.dual import RowGram, form_row_gram, solve_dual
+from fastml._solvers.least_squares.factored import solve_factored, solve_non_negative
+from fastml._solvers.least_squares.iterative import ImplicitEquations
+from fastml._solvers.least_squares.normal import (
+    Gram,
+    factor_from_gram,
+    form_gram,
+    solve_normal,
+    squares_are_safe,
+)
+from fastml._solvers.moments import moments
+from fastml._solvers.progress import Progress
+from fastml._solvers.qr import QRFactor, qr_factor
+from fastml._typing import Array
+
+# Limits on a dense factorisation's multiply-adds.
+TINY_WORK = 1e6  # QR is as quick as anything
+SMALL_WORK = 3e7  # sparse X may as well be dense
+SPARSE_QR_WORK = 5e9  # sparse X is still worth QR's certainty, where Cholesky has failed
+CHOLESKY_PER_VALUE = 2000  # features³ for each stored value, at which iterating costs the same
+
+SINGLE_FEATURES = 400  # for each target; from here, float32 products repay their refinement
+CHEAP_FACTOR_FEATURES = 128  # up to here, a ridge fit keeps a factor so that a stream may follow
+ACTIVE_SET_FEATURES = 300  # beyond this, a penalised non-negative fit iterates
+TARGET_BATCH = 128  # or as many as the features: the products among targets are wasted work
+THREADED_LAPACK = 1500  # a matrix this large repays the threads that then spin
+LARGEST_TRACE = 1e300  # of the rows' products, with room to add a few of them
+
+DEFAULT_RESIDUAL, DEFAULT_MAX_ITER = 1e-8, 20_000
+
+
+class LeastSquares:
+    """One data set, which keeps its summaries so that many penalties share the same passes."""
+
+    def __init__(self, rows: Rows, n_targets: int, centred: bool) -> None:
+        n, d = rows.n_rows, rows.n_features
+        self.work = n * (d + n_targets) * min(n, d + n_targets)
+        if rows.is_sparse and self.work <= SMALL_WORK:
+            rows = rows.derive(_densified)
+        self.rows, self.n_targets, self.centred = rows, n_targets, centred
+        self.is_wide = n <= d
+
+    def solve(
+        self,
+        alpha: Array,
+        positive: bool = False,
+        tol: float = DEFAULT_RESIDUAL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        progress: Progress | None = None,
+    ) -> Solution:
+        """`alpha` has one entry for each target. `tol` and `max_iter` bound iterative routes."""
+        options = positive, tol, max_iter, progress or Progress()
+        batch = max(TARGET_BATCH, self.rows.n_features)
+        if self.n_targets > batch and not self.is_wide:
+            groups = np.array_split(np.arange(self.n_targets), -(-self.n_targets // batch))
+            parts = [self._part(group).solve(alpha[group], *options) for group in groups]
+            return _joined(parts, groups)
+        with lapack_threads(min(self.rows.n_rows, self.rows.n_features)):
+            if len(alpha) == 1 or (alpha == alpha[0]).all():
+                return self._solve(float(alpha[0]), *options)
+            values = np.unique(alpha).tolist()
+            groups = [np.flatnonzero(alpha == value) for value in values]
+            parts = [_Part(self, g)._solve(value, *options) for value, g in zip(values, groups)]
+            return _joined(parts, groups)
+
+    def _solve(
+        self, alpha: float, positive: bool, tol: float, max_iter: int, progress: Progress
+    ) -> Solution:
+        solution = self._solve_non_negative(alpha) if positive else self._solve_directly(alpha)
+        if solution is not None:
+            return solution.without_factor() if self.is_wide and self.work > TINY_WORK else solution
+        if self.columns is None:
+            self.rows.require_finite()
+            raise ValueError("The data's values are too large or small to square. Rescale them.")
+        equations = ImplicitEquations(self.rows, self.columns, alpha, tol, max_iter)
+        return equations.solve_non_negative(progress) if positive else equations.solve(progress)
+
+    def _solve_directly(self, alpha: float) -> Solution | None:
+        rows, resolution = self.rows, resolution_of(self.rows.dtype, alpha)
+        if self.work > TINY_WORK:
+            if rows.is_sparse and not self._sparse_gram_pays():
+                return None
+            route = self._solve_wide if self.is_wide else self._solve_tall
+            if (solution := route(alpha, resolution)) is not None:
+                return solution
+            if rows.is_sparse and self.work > SPARSE_QR_WORK:
+                return None
+        return solve_factored(self.qr, self._columns_of(self.qr), alpha, resolution, rows)
+
+    def _solve_tall(self, alpha: float, resolution: float) -> Solution | None:
+        rows, solution = self.rows, None
+        if alpha and not rows.is_sparse and rows.n_features >= SINGLE_FEATURES * self.n_targets:
+            solution = self.single_gram and solve_normal(rows, self.single_gram, alpha, resolution)
+        if solution is None and self.gram is not None:
+            solution = solve_normal(rows, self.gram, alpha, resolution)
+        if solution is not None and alpha and rows.n_features <= CHEAP_FACTOR_FEATURES:
+            return solution._replace(factor=self.cheap_factor)
+        return solution
+
+    def _solve_wide(self, alpha: float, resolution: float) -> Solution | None:
+        if self.row_gram is None or self.columns is None:
+            return None
+        return solve_dual(self.block, self.row_gram, self.columns, alpha, resolution)
+
+    def _solve_non_negative(self, alpha: float) -> Solution | None:
+        if self.rows.is_sparse and (self.work > SPARSE_QR_WORK or not self._sparse_gram_pays()):
+            return None
+        if alpha and self.rows.n_features > max(ACTIVE_SET_FEATURES, self.rows.n_rows):
+            return None
+        return solve_non_negative(self.factor, self._columns_of(self.factor), alpha)
+
+    def _sparse_gram_pays(self) -> bool:
+        n_stored = self.rows.reduce(_count_stored)
+        return not self.is_wide and self.rows.n_features**3 <= CHOLESKY_PER_VALUE * n_stored
+
+    def _columns_of(self, factor: QRFactor) -> Columns:
+        return Columns.of_factor(factor, self.rows.n_features, self.centred)
+
+    def _part(self, targets: Array) -> "LeastSquares":
+        return LeastSquares(self.rows.derive(_with_targets, targets), len(targets), self.centred)
+
+    @property
+    def block(self) -> Block:
+        return self.rows.local("This fit", "Use Ridge at a few alphas")
+
+    @property
+    def factor(self) -> QRFactor:
+        """An accurate factor of [X, y], by the cheapest means."""
+        is_large_and_tall = self.work > TINY_WORK and not self.is_wide
+        return (is_large_and_tall and self.cheap_factor) or self.qr
+
+    @cached_property
+    def cheap_factor(self) -> QRFactor | None:
+        return self.gram and factor_from_gram(self.gram, resolution_of(self.rows.dtype, 0))
+
+    @cached_property
+    def qr(self) -> QRFactor:
+        return about_centre(qr_factor(self.rows), self.centred)
+
+    @cached_property
+    def gram(self) -> Gram | None:
+        return form_gram(self.rows, self.centred, single=False)
+
+    @cached_property
+    def single_gram(self) -> Gram | None:
+        return self.__dict__.get("gram") or form_gram(self.rows, self.centred, single=True)
+
+    @cached_property
+    def columns(self) -> Columns | None:
+        """None where the values cannot be squared."""
+        try:
+            summary = moments(self.rows, "diagonal", targets=True)
+        except ValueError:
+            return None
+        columns = Columns.of_moments(summary, self.rows.n_features, self.centred)
+        return columns if squares_are_safe(columns) else None
+
+    @cached_property
+    def row_gram(self) -> RowGram | None:
+        if not self.rows.in_memory or self.columns is None:
+            return None
+        with np.errstate(over="ignore"):
+            trace = np.square(self.columns.norms).sum()
+        return form_row_gram(self.block, self.columns) if trace < LARGEST_TRACE else None
+
+
+class _Part(LeastSquares):
+    """Some of a problem's targets, with summaries cut from those of the whole."""
+
+    def __init__(self, whole: LeastSquares, targets: Array) -> None:
+        d = whole.rows.n_features
+        super().__init__(whole.rows.derive(_with_targets, targets), len(targets), whole.centred)
+        self.whole, self.work, self.keep = whole, whole.work, np.r_[:d, d + targets]
+
+    @cached_property
+    def qr(self) -> QRFactor:
+        weight, shift, offset, R = self.whole.qr
+        return QRFactor(weight, shift[self.keep], offset[self.keep], R[:, self.keep])
+
+    @cached_property
+    def gram(self) -> Gram | None:
+        return self.whole.gram and self.whole.gram.take(self.keep)
+
+    @cached_property
+    def single_gram(self) -> Gram | None:
+        return self.gram
+
+    @cached_property
+    def columns(self) -> Columns | None:
+        return self.whole.columns and self.whole.columns.take(self.keep)
+
+    @cached_property
+    def row_gram(self) -> RowGram | None:
+        return self.whole.row_gram
+
+
+def solve_stream(
+    factor: QRFactor, columns: Columns, alpha: Array, positive: bool, dtype: np.dtype
+) -> Solution:
+    """The solution for rows of which only the factor is left."""
+    values, parts = np.unique(alpha).tolist(), []
+    groups = [np.flatnonzero(alpha == value) for value in values]
+    with lapack_threads(len(factor.R)):
+        for value, group in zip(values, groups):
+            if positive:
+                whole = solve_non_negative(factor, columns, value)
+            else:
+                whole = solve_factored(factor, columns, value, resolution_of(dtype, value), None)
+            parts.append(whole._replace(coef=whole.coef[:, group], intercept=whole.intercept[group]))
+    return _joined(parts, groups)
+
+
+def resolution_of(dtype: np.dtype, alpha: float) -> float:
+    """The epsilon that decides the rank. A penalty leaves only float64's to guard against."""
+    return EPS if alpha else float(np.finfo(dtype).eps)
+
+
+def lapack_threads(size: int) -> AbstractContextManager[None]:
+    """The setting under which to factorise a matrix of this size."""
+    return serial_blas if size < THREADED_LAPACK else nullcontext()
+
+
+def _joined(parts: list[Solution], groups: list[Array]) -> Solution:
+    """One solution from those for groups of targets."""
+    if len(parts) == 1:
+        return parts[0]
+    order = np.argsort(np.concatenate(groups))
+    coef = np.hstack([part.coef for part in parts])[:, order]
+    intercept = np.concatenate([part.intercept for part in parts])[order]
+    n_iter = max(part.n_iter for part in parts)
+    return parts[0].without_factor()._replace(coef=coef, intercept=intercept, n_iter=n_iter)
+
+
+def _densified(block: Block) -> Block:
+    return Block(block.X.toarray(), block.y, block.weight, block.start)
+
+
+def _with_targets(block: Block, targets: Array) -> Block:
+    return Block(block.X, block.y.take(targets, axis=1), block.weight, block.start)
+
+
+def _count_stored(block: Block) -> int:
+    return int(block.X.nnz)

@@ -1,0 +1,90 @@
+"""Conjugate gradients, non-negative fits and gradient descent."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml import LinearRegression, Ridge, RidgeCV
+from tests.least_squares.oracles import noisy_plane, svd_ridge
+from tests.support.shipping import shipping
+
+
+@pytest.mark.parametrize(("n", "d"), [(900, 300), (300, 600)])
+@pytest.mark.parametrize("alpha", [0, 0.5])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_conjugate_gradients_match_the_svd(rng, n, d, alpha, fit_intercept):
+    X, Y = noisy_plane(rng, n, d, n_targets=3, density=0.04)
+    X[:, 0], Y[:, 2], weight = 2.0, 7.0, rng.integers(0, 5, n).astype(float)
+    with shipping():
+        model = Ridge(alpha, fit_intercept=fit_intercept).fit(sp.csr_array(X), Y, weight)
+    coef, intercept = svd_ridge(X, Y, alpha, weight, fit_intercept)
+    assert model.solver_ == "sparse_cg"
+    assert_allclose(model.coef_, coef, atol=1e-5)
+    assert_allclose(model.intercept_, intercept, atol=1e-5)
+    objective = model.objective(X, Y, sample_weight=weight)
+    assert_allclose(model.loss_curve_[-1], objective, atol=1e-6)
+
+
+def test_preconditioning_keeps_the_minimum_norm(rng):
+    levels = [np.eye(200)[(200 * rng.random(2000) ** 3).astype(int)] for _ in range(2)]
+    X = np.c_[np.round(rng.normal(size=(2000, 2)) * 64) / 64, *levels]
+    y = X @ rng.normal(size=402) + rng.normal(size=2000)
+    units = np.r_[1e9, np.ones(401)]
+    model = LinearRegression().fit(sp.csr_array(X * units + 2.0**40 * np.eye(402)[1]), y)
+    assert model.solver_ == "sparse_cg"
+    assert_allclose(model.coef_ * units, svd_ridge(X, y)[0], atol=1e-5)
+
+
+def test_running_out_of_iterations_warns(rng):
+    X, y = noisy_plane(rng, 900, 300, density=0.04)
+    with pytest.warns(ConvergenceWarning, match="2 iterations"):
+        assert Ridge(max_iter=2).fit(sp.csr_array(X), y).n_iter_.tolist() == [2]
+
+
+@pytest.mark.parametrize(("n", "d"), [(30, 5), (3000, 25), (40, 90), (40, 400), (900, 300)])
+@pytest.mark.parametrize("alpha", [0, 2])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_non_negative_fit_meets_the_optimality_conditions(rng, n, d, alpha, store):
+    X, Y = noisy_plane(rng, n, d, n_targets=2, density=min(1, 12 / d))
+    weight, units = rng.random(n), np.r_[1e6, np.ones(d - 1)]
+    model = Ridge(alpha, positive=True).fit(store(X * units), Y, weight)
+    residual = (Y - model.predict(X * units)).T * weight
+    descent = residual @ X - alpha * model.coef_ / units
+    assert model.coef_.min() == 0
+    assert_allclose(residual.sum(axis=1), 0, atol=1e-8)
+    assert descent.max() < 1e-4
+    assert_allclose(descent[model.coef_ > 0], 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(3.0), Ridge([1.0, 30.0])])
+@pytest.mark.parametrize("learning_rate", [None, 0.1])
+def test_gradient_descent_reaches_the_direct_answer(rng, model, learning_rate):
+    X, Y = noisy_plane(rng, 120, 3, n_targets=2)
+    train, held_out = (X[:90], Y[:90]), {"X_val": X[90:], "y_val": Y[90:]}
+    direct = model.set_params(solver="auto").fit(*train).coef_
+    model.set_params(solver="gd", learning_rate=learning_rate).fit(*train, **held_out)
+    assert_allclose(model.coef_, direct, atol=1e-4)
+    assert len(model.loss_curve_) == len(model.validation_loss_curve_) == model.n_iter_[0]
+    assert np.diff(model.loss_curve_).max() < 1e-9
+    assert_allclose(model.loss_curve_[-1], model.objective(*train))
+    squares = (model.predict(X[90:]) - Y[90:]) ** 2
+    assert_allclose(model.validation_loss_curve_[-1], squares.sum(axis=1).mean() / 2)
+    assert not hasattr(model.fit(*train), "validation_loss_curve_")
+
+
+def test_a_diverging_rate_is_named(rng):
+    with pytest.raises(ValueError, match="diverge"):
+        LinearRegression(solver="gd", learning_rate=10).fit(*noisy_plane(rng, 50, 3))
+
+
+@pytest.mark.parametrize(
+    ("model", "alpha"), [(LinearRegression(), 0), (Ridge(2.0), 2), (RidgeCV([5.0]), 5)]
+)
+def test_objective_is_the_penalised_sum_of_squares(rng, model, alpha):
+    X, y = noisy_plane(rng, 30, 3)
+    coef = rng.normal(size=3)
+    expected = ((y - X @ coef - 1) ** 2).sum() + alpha * coef @ coef
+    assert_allclose(model.fit(X, y).objective(X, y, coef, 1), expected)
+    assert model.objective(X, y) < model.objective(X, y, model.coef_ + 1e-4)

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+from sklearn.model_selection import GroupKFold
+
+from fastml import Ridge, RidgeCV
+from tests.least_squares.oracles import noisy_plane
+from tests.support.shipping import shipping
+
+ALPHAS = [1e-6, 1.0, 300.0]
+
+
+def refitted_errors(X, Y, weight, rows, **params):
+    """The weighted squared errors of these rows, each from a fit without it."""
+    errors = []
+    for row in rows:
+        others = weight * (np.arange(len(X)) != row)
+        models = [Ridge(alpha, **params).fit(X, Y, others) for alpha in ALPHAS]
+        errors.append([weight[row] * (m.predict(X[[row]])[0] - Y[row]) ** 2 for m in models])
+    return np.moveaxis(errors, 1, -1)
+
+
+@pytest.mark.parametrize(("n", "d"), [(20, 4), (12, 11), (10, 30), (3000, 25), (60, 400)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("flaw", ["none", "units", "dependent", "lone row"])
+def test_leave_one_out_equals_refitting(rng, n, d, fit_intercept, flaw):
+    X, Y = noisy_plane(rng, n, d, n_targets=2)
+    weight = np.r_[2, 0, rng.uniform(0.5, 2, n - 2)]
+    if flaw == "units":
+        X[:, :2] *= [1e-9, 1e12]
+    elif flaw == "dependent":
+        X[:, 0], X[2] = X[:, 1], X[3]
+    elif flaw == "lone row":
+        X[1:, 0] = 0
+    model = RidgeCV(ALPHAS, fit_intercept=fit_intercept, store_cv_results=True).fit(X, Y, weight)
+    expected = refitted_errors(X, Y, weight, range(4), fit_intercept=fit_intercept)
+    assert_allclose(model.cv_results_[:4], expected, rtol=1e-5)
+    assert_allclose(model.best_score_, -model.cv_results_[weight > 0].mean(axis=(0, 1)).min())
+    with shipping():
+        shipped = RidgeCV(ALPHAS, fit_intercept=fit_intercept).fit(X, Y, weight)
+    assert_allclose(shipped.best_score_, model.best_score_, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "d"), [(900, 300), (300, 600)])
+def test_sparse_with_an_offset_equals_dense(rng, n, d):
+    X, y = noisy_plane(rng, n, d, density=0.04)
+    X[:, 0] = rng.integers(5, size=n)
+    dense = RidgeCV().fit(X, y)
+    X[:, 0] += 1.7e9
+    sparse = RidgeCV().fit(sp.csr_array(X), y + 1.7e9)
+    assert_allclose(sparse.best_score_, dense.best_score_, rtol=1e-6)
+    assert_allclose(sparse.coef_, dense.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("n_targets", "params"),
+    [
+        (None, {"store_cv_results": True, "alpha_per_target": True}),
+        (3, {"store_cv_results": True, "alpha_per_target": True}),
+        (None, {"scoring": "r2", "store_cv_results": True}),
+        (3, {"scoring": "r2", "store_cv_results": True}),
+        (3, {"scoring": "neg_mean_absolute_error", "alpha_per_target": True}),
+        (None, {"cv": 3}),
+        (3, {"cv": 4, "scoring": "neg_mean_absolute_error"}),
+    ],
+)
+def test_options_mean_what_they_do_in_scikit_learn(rng, params, n_targets):
+    X, y = noisy_plane(rng, 40, 5, n_targets)
+    alphas, weight = np.logspace(-2, 2, 9), rng.uniform(0.5, 2, 40)
+    model, theirs = (c(alphas, **params).fit(X, y, weight) for c in (RidgeCV, linear_model.RidgeCV))
+    for name in ["alpha_", "best_score_", "coef_"] + ["cv_results_"] * ("store_cv_results" in params):
+        assert_allclose(getattr(model, name), getattr(theirs, name), strict=True)
+
+
+def test_groups_reach_the_splitter(rng):
+    X, y = noisy_plane(rng, 30, 3)
+    groups = np.arange(30) % 3
+    splits = list(GroupKFold(3).split(X, y, groups))
+    model = RidgeCV(cv=GroupKFold(3)).fit(X, y, groups=groups)
+    assert model.best_score_ == RidgeCV(cv=splits).fit(X, y).best_score_
+
+
+def test_constant_columns_leave_the_others_mean():
+    model = RidgeCV([1.0], store_cv_results=True).fit(np.ones((3, 2)), [0, 0, 3])
+    assert_allclose(model.cv_results_[:, 0], [2.25, 2.25, 9])
+
+
+def test_a_decomposition_too_large_for_memory_is_refused():
+    X = sp.eye_array(10**6, format="csr")
+    with pytest.raises(ValueError, match=r"GB.*cv=5"):
+        RidgeCV().fit(X, np.ones(10**6))

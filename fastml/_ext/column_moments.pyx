@@ -20,7 +20,7 @@ cdef enum:
     STRIDE = HEIGHT + 8  # an odd number of cache lines
     STRIP = 16
 
-MAX_PRODUCTS_WIDTH = STRIP
+MAX_PRODUCTS_WIDTH = 12  # beyond it, register tiles win
 
 cdef enum Statistic:
     SQUARES  # rows of results: weight, sums, squares

@@ -4,7 +4,8 @@ from .threads cimport Job
 cdef enum:
     PANEL_BYTES = 3 * VECTOR_BYTES  # the width of a register tile
     SLICE_DEPTH = 128  # rows of a panel that stay in L1 while the other operand streams past
-    BLOCK_WIDTH = 192  # whole panels on every variant; a block of sums and its operand fit in L2
+    STRIP_WIDTH = 192  # whole panels on every variant; a packed strip stays in L2
+    MAX_PARTS = 2  # of the rows, in a BlockedGram
 
 
 # gram[i * gram_stride + j] += sum of a[k * stride + i] * b[k * stride + j] over k < count, for
@@ -34,15 +35,26 @@ cdef inline intp panel_width(const real* chunk) noexcept nogil:
     return PANEL_BYTES // sizeof(real)
 
 
-# A Gram matrix too large for each thread to have its own. Threads pack a chunk of rows together,
-# then share out the blocks of the matrix.
-cdef class SharedGram(Job):
-    cdef double* gram
-    cdef char* chunk
-    cdef intp width, stride, depth, start, count
-    cdef bint single, packing
+# Some columns of some rows, to be packed at `panels`. Across a job, each value is in exactly one
+# piece that is the `first_sight` of it.
+cdef struct Piece:
+    intp part
+    intp start
+    intp count
+    intp first
+    intp n_columns
+    char* panels
+    bint first_sight
 
-    # Override: pack `n_columns` from `first` on, of rows start to start + count, at `panels`.
-    cdef void pack(self, intp first, intp n_columns, char* panels, char* scratch) noexcept nogil
-    # Add the products of `n_rows` rows to the lower triangle of `gram`, from `padded_square`.
+
+# A Gram matrix larger than L2, cut into blocks. Each task packs its own operands: to share them
+# would save less than moving them between the cores' caches costs.
+cdef class BlockedGram(Job):
+    cdef double* grams[MAX_PARTS]
+    cdef intp width, stride, n_rows, n_parts, side, depth
+    cdef bint single
+
+    # Override. A piece has STRIP_WIDTH columns at most.
+    cdef void pack(self, Piece piece, char* scratch) noexcept nogil
+    # Add the products of `n_rows` rows to the lower triangle of one of the `padded_squares`.
     cdef int accumulate(self, double[:, ::1] gram, intp n_rows, intp scratch_bytes) except -1

@@ -9,16 +9,20 @@ from .simd cimport (
     DOUBLE_LANES, FLOAT_LANES, VECTOR_REGISTERS, Vec, ceil_div, inlined, lanes, load, load_wide,
     prefetch, round_up, store, transpose,
 )
+from .threads cimport part_start
 from .tiles cimport add_tile, clear_tile
 
 from .checks import require_finite
+from .threads import max_threads
 
 cdef enum:
     # Rows of a tile three vectors wide: they divide a panel, and the sums fit in the registers.
     # That is 8 on AVX-512, 4 on AVX2, 3 on SSE2 and 6 on NEON.
     TALL = VECTOR_BYTES // 8 + 16 // VECTOR_BYTES * (3 * VECTOR_REGISTERS // 16 - 2)
     SHORT = VECTOR_BYTES // 16  # divides a vector, so a last tile stays within the padding
-    CHUNK_BYTES = 1 << 22  # a shared chunk stays in L3
+    MAX_SIDE = 1152  # a block of sums stays in L3
+    MIN_ROWS_PER_COLUMN = 12  # to keep a second part's matrix small beside X
+    TASKS_PER_THREAD = 4
 
 
 # Value (k, j) of an operand is at (j // panel_width) * panel + k * row + j % panel_width.
@@ -33,23 +37,21 @@ cdef inline inlined _tile(
     intp n_kept,
 ) noexcept nogil:
     cdef Vec[real] sums[TALL * 3]
-    cdef real spilled[FLOAT_LANES]
+    cdef real spilled[TALL * 3 * FLOAT_LANES]
     cdef double* out
-    cdef int i, v, j
+    cdef int i, v, j, width = vectors * lanes(a)
     for i in range(rows):
-        for j in range(0, vectors * lanes(a), 8):
+        clear_tile(&sums[i * vectors], vectors)  # gcc unrolls no loop over all 24
+        for j from 0 <= j < width by 8:
             prefetch(gram + i * steps.gram + j)
-    clear_tile(&sums[0], rows * vectors)
     add_tile(&sums[0], rows, vectors, a, 1, steps.row, b, steps.row, count)
     for i in range(rows):
-        if i < n_kept:
-            for v in range(vectors):
-                out = gram + i * steps.gram + v * lanes(a)
-                store(&spilled[0], sums[i * vectors + v])
-                store(out, load(out) + load_wide(&spilled[0]))
-                if real is float:
-                    out += DOUBLE_LANES
-                    store(out, load(out) + load_wide(&spilled[0] + DOUBLE_LANES))
+        for v in range(vectors):
+            store(&spilled[i * width + v * lanes(a)], sums[i * vectors + v])
+    for i in range(min(<intp>rows, n_kept)):
+        out = gram + i * steps.gram
+        for j from 0 <= j < width by DOUBLE_LANES:
+            store(out + j, load(out + j) + load_wide(&spilled[i * width + j]))
 
 
 cdef inline inlined _tile_of_width(
@@ -66,22 +68,22 @@ cdef inline inlined _tile_of_width(
 
 cdef void _add_block(
     double* gram, const real* a, const real* b, Steps steps, intp count,
-    intp top, intp bottom, intp left, intp right, Upcoming upcoming,
+    intp top, intp bottom, intp n_columns, bint triangular, Upcoming upcoming,
 ) noexcept nogil:
-    """The part of gram[top:bottom, left:right] that is on or below the diagonal."""
+    """gram[top:bottom, :n_columns]; if `triangular`, little more than its lower triangle."""
     cdef intp i, j, rows, vectors, across = panel_width(a), quota = 0
     cdef const real* a_tile
     cdef const real* b_tile
     cdef double* out
     if upcoming.n_bytes:
         quota = round_up(2 * TALL * across * upcoming.n_bytes // (bottom * (bottom + across)), 64)
-    for j from left <= j < right by across:
+    for j from 0 <= j < n_columns by across:
         b_tile = b + j // across * steps.panel
-        i = max(top, j)
+        i = max(top, j) if triangular else top
         while i < bottom:
             _prefetch_some(&upcoming, quota)
             rows = TALL if bottom - i > TALL - SHORT else SHORT
-            vectors = ceil_div(min(i + rows, bottom) - j, lanes(a))
+            vectors = ceil_div(min(i + rows, bottom) - j, lanes(a)) if triangular else 3
             a_tile, out = a + i // across * steps.panel + i % across, gram + i * steps.gram + j
             if rows == TALL:
                 _tile_of_width(TALL, vectors, out, a_tile, b_tile, steps, count, bottom - i)
@@ -104,7 +106,7 @@ cdef void add_gram(
     intp count,
 ) noexcept nogil:
     cdef Steps steps = Steps(gram_stride, stride, panel_width(a))
-    _add_block(gram, a, b, steps, count, 0, width, 0, width, Upcoming(NULL, 0))
+    _add_block(gram, a, b, steps, count, 0, width, width, True, Upcoming(NULL, 0))
 
 
 cdef void add_packed_gram(
@@ -112,58 +114,78 @@ cdef void add_packed_gram(
     Upcoming upcoming,
 ) noexcept nogil:
     cdef Steps steps = Steps(gram_stride, panel_width(chunk), depth * panel_width(chunk))
-    _add_block(gram, chunk, chunk, steps, count, 0, width, 0, width, upcoming)
+    _add_block(gram, chunk, chunk, steps, count, 0, width, width, True, upcoming)
 
 
-cdef void _add_shared_block(SharedGram job, const real* chunk, intp index) noexcept nogil:
-    """Blocks below the diagonal come first, so that the half-sized ones even out the end."""
-    cdef intp n_blocks = ceil_div(job.width, BLOCK_WIDTH), k, across = panel_width(chunk)
-    cdef intp row = index - n_blocks * (n_blocks - 1) // 2, column = row
-    cdef Steps steps = Steps(job.stride, across, job.depth * across)
-    if row < 0:
-        row = <intp>((1 + sqrt(1 + 8.0 * index)) / 2)
-        column = index - row * (row - 1) // 2
-    for k from 0 <= k < job.count by SLICE_DEPTH:
-        _add_block(
-            job.gram, chunk + k * across, chunk + k * across, steps,
-            min(<intp>SLICE_DEPTH, job.count - k),
-            row * BLOCK_WIDTH, min((row + 1) * BLOCK_WIDTH, job.width),
-            column * BLOCK_WIDTH, min((column + 1) * BLOCK_WIDTH, job.width), Upcoming(NULL, 0),
-        )
-
-
-cdef class SharedGram(Job):
-    cdef void pack(self, intp first, intp n_columns, char* panels, char* scratch) noexcept nogil:
+cdef class BlockedGram(Job):
+    cdef void pack(self, Piece piece, char* scratch) noexcept nogil:
         pass
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp first = index * BLOCK_WIDTH
-        if self.packing:
-            self.pack(
-                first, min(<intp>BLOCK_WIDTH, self.width - first),
-                self.chunk + first * self.depth * (4 if self.single else 8), scratch,
-            )
-        elif self.single:
-            _add_shared_block(self, <const float*>self.chunk, index)
+        # Blocks below the diagonal come first, so that the half-sized ones even out the end.
+        cdef intp n = ceil_div(self.width, self.side), block = index // self.n_parts
+        cdef intp row = block - n * (n - 1) // 2, column = row
+        if row < 0:
+            row = <intp>((1 + sqrt(1 + 8.0 * block)) / 2)
+            column = block - row * (row - 1) // 2
+        row, column = row * self.side, column * self.side
+        if self.single:
+            _fill_block(self, index % self.n_parts, row, column, <float*>scratch)
         else:
-            _add_shared_block(self, <const double*>self.chunk, index)
+            _fill_block(self, index % self.n_parts, row, column, <double*>scratch)
 
     cdef int accumulate(self, double[:, ::1] gram, intp n_rows, intp scratch_bytes) except -1:
-        self.gram, self.width, self.stride = &gram[0, 0], gram.shape[0], gram.shape[1]
-        cdef intp n_blocks = ceil_div(self.width, BLOCK_WIDTH)
-        cdef intp row_bytes = n_blocks * BLOCK_WIDTH * (4 if self.single else 8)
-        cdef intp height = max(CHUNK_BYTES // row_bytes // SLICE_DEPTH, 2) * SLICE_DEPTH
-        self.depth = min(height, n_rows) | 1  # odd, so that panels start in different cache sets
-        cdef double[::1] chunk = aligned_zeros((self.depth * row_bytes // 8,))
-        self.chunk, self.start = <char*>&chunk[0], 0
-        while self.start < n_rows:
-            self.count = min(height, n_rows - self.start)
-            self.packing = True
-            self.run(n_blocks, <double>self.count * self.width, scratch_bytes)
-            self.packing = False
-            self.run(n_blocks * (n_blocks + 1) // 2, self.count / 16.0 * self.width * self.width)
-            self.start += self.count
+        self.width, self.stride, self.n_rows = gram.shape[0], gram.shape[1], n_rows
+        self.depth = min(n_rows, 2 * SLICE_DEPTH if self.single else SLICE_DEPTH)
+        # Halving the rows packs nothing twice. Blocks do, but their size changes no bit of the
+        # result, so it may follow the number of threads.
+        tall = self.width <= MAX_SIDE and n_rows >= MIN_ROWS_PER_COLUMN * self.width
+        self.n_parts = MAX_PARTS if tall else 1
+        cdef intp n = ceil_div(self.width, MAX_SIDE), n_threads = max_threads()
+        while self.n_parts < n_threads and self.n_parts * n * n < 2 * TASKS_PER_THREAD * n_threads:
+            n += 1
+        self.side = round_up(ceil_div(self.width, n), STRIP_WIDTH // 4)
+        n = ceil_div(self.width, self.side)
+
+        cdef double[:, ::1] second = padded_squares(1, self.width)[0] if tall else gram
+        self.grams[0], self.grams[1] = &gram[0, 0], &second[0, 0]
+        self.run(
+            self.n_parts * n * (n + 1) // 2, n_rows / 16.0 * self.width * self.width,
+            16 * self.side * min(self.depth, <intp>SLICE_DEPTH) + scratch_bytes,
+        )
+        cdef intp i, j
+        for i in range(self.width if tall else 0):
+            for j in range(i + 1):
+                gram[i, j] += second[i, j]
         return 0
+
+
+cdef void _fill_block(BlockedGram job, intp part, intp row, intp column, real* a) noexcept nogil:
+    cdef intp top, bottom, size = job.side * job.depth, height = min(job.side, job.width - row)
+    cdef intp stop = part_start(job.n_rows, job.n_parts, part + 1)
+    cdef bint diagonal = row == column
+    cdef real* b = a if diagonal else a + size
+    cdef char* scratch = <char*>(a + 2 * size)
+    cdef Steps steps = Steps(job.stride, panel_width(a), job.depth * panel_width(a))
+    cdef Piece piece = Piece(
+        part, part_start(job.n_rows, job.n_parts, part), 0, 0, 0, NULL, diagonal
+    )
+    while piece.start < stop and not job.interrupted():
+        piece.count = min(job.depth, stop - piece.start)
+        for top from 0 <= top < (0 if diagonal else job.side) by STRIP_WIDTH:
+            piece.first, piece.n_columns = column + top, min(<intp>STRIP_WIDTH, job.side - top)
+            piece.panels = <char*>(b + top * job.depth)
+            job.pack(piece, scratch)
+        for top from 0 <= top < height by STRIP_WIDTH:
+            bottom = min(top + STRIP_WIDTH, height)
+            piece.first, piece.n_columns = row + top, bottom - top
+            piece.panels = <char*>(a + top * job.depth)
+            job.pack(piece, scratch)
+            _add_block(
+                job.grams[part] + row * job.stride + column, a, b, steps, piece.count, top, bottom,
+                bottom if diagonal else job.side, diagonal, Upcoming(NULL, 0),
+            )
+        piece.start += piece.count
 
 
 def aligned_zeros(shape):
@@ -203,27 +225,27 @@ def mirror(double[:, :] square):
                 square[j, i] = square[i, j]
 
 
-cdef class _RowGram(SharedGram):
+cdef class _RowGram(BlockedGram):
     """The Gram matrix of X.T, whose rows are X's columns."""
 
     cdef Matrix X
     cdef const double* shift
     cdef const double* scale
 
-    cdef void pack(self, intp first, intp n_columns, char* panels, char* scratch) noexcept nogil:
+    cdef void pack(self, Piece piece, char* scratch) noexcept nogil:
         if self.single:
-            _pack_transposed(self, first, first + n_columns, <float*>panels)
+            _pack_transposed(self, piece, <float*>piece.panels)
         else:
-            _pack_transposed(self, first, first + n_columns, <double*>panels)
+            _pack_transposed(self, piece, <double*>piece.panels)
 
 
-cdef void _pack_transposed(_RowGram job, intp first, intp stop, real* panels) noexcept nogil:
-    cdef Matrix columns = column_range(job.X, job.start, job.count)
-    cdef intp row, across = panel_width(panels)
-    for row from first <= row < stop by across:
+cdef void _pack_transposed(_RowGram job, Piece piece, real* panels) noexcept nogil:
+    cdef Matrix columns = column_range(job.X, piece.start, piece.count)
+    cdef intp i, across = panel_width(panels)
+    for i from 0 <= i < piece.n_columns by across:
         load_panel(
-            &columns, NULL, row, min(across, stop - row), job.shift + job.start,
-            job.scale + job.start, panels + (row - first) * job.depth, across,
+            &columns, NULL, piece.first + i, min(across, piece.n_columns - i),
+            job.shift + piece.start, job.scale + piece.start, panels + i * job.depth, across,
         )
 
 

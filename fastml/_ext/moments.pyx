@@ -6,7 +6,8 @@ from libc.math cimport sqrt
 from libc.string cimport memset
 
 from .gram cimport (
-    BLOCK_WIDTH, PANEL_BYTES, SLICE_DEPTH, SharedGram, Upcoming, add_packed_gram, panel_width,
+    MAX_PARTS, PANEL_BYTES, SLICE_DEPTH, STRIP_WIDTH, BlockedGram, Piece, Upcoming,
+    add_packed_gram, panel_width,
 )
 from .matrix cimport Matrix, as_matrix, column_range, load_rows, stored_value, value_bytes
 from .simd cimport (
@@ -21,8 +22,8 @@ cdef enum:
     BATCH_VALUES = 512  # loaded at a time, while the next batch is on its way from memory
     COLUMN_BATCH_VALUES = 4096  # in Fortran order, where short runs would stall on memory
     MIN_BATCH = 8  # the loader transposes Fortran-ordered rows in eights
-    STRIP_WIDTH = 512  # a class's shift, sums and squares stay in L1
-    MAX_PRIVATE_WIDTH = 320  # up to here, a thread's own Gram matrix and chunk fit in L2
+    MAX_SQUARES_WIDTH = 512  # a class's shift, sums and squares stay in L1
+    MAX_NARROW_WIDTH = 320  # up to here, a whole Gram matrix and its chunk fit in L2
     CHUNKS_BYTES = 1 << 19  # the chunks of all classes together, where they can, fit in L2
     SAMPLE_ROWS = 32  # their mean is all but always within a standard deviation of the true one
 
@@ -97,7 +98,7 @@ cdef class Table:
         job.source = self.source
         shift = set_shift(&job.source, shift)
         cdef intp n = job.source.X.n_rows, padded = job.source.padded
-        job.n_strips = ceil_div(padded, STRIP_WIDTH)
+        job.n_strips = ceil_div(padded, MAX_SQUARES_WIDTH)
         job.strip = round_up(ceil_div(padded, job.n_strips), 8)
         job.n_parts = count_parts(n, job.strip, 2 * job.source.n_classes * job.strip)
         totals = _new_totals(&job.source, job.n_parts, &job.totals)
@@ -112,10 +113,10 @@ cdef class Table:
         cdef Source source = self.source
         shift = set_shift(&source, shift)
         cdef intp n_grams = 1 if pooled else source.n_classes
-        if source.width <= MAX_PRIVATE_WIDTH:
-            totals, grams = _private_products(source, n_grams, single)
+        if source.width <= MAX_NARROW_WIDTH:
+            totals, grams = _narrow_products(source, n_grams, single)
         else:
-            totals, grams = _shared_products(source, n_grams, single, self.labels)
+            totals, grams = _wide_products(source, n_grams, single, self.labels)
         weight, sums, squares = _added_totals(&source, totals)
         return weight, sums, squares, grams[:, :, : source.width]
 
@@ -192,11 +193,30 @@ cdef void _load(
             out[i * stride + j - first] = target_of(source, row, j)
 
 
-cdef inline inlined _absorb(
-    const Source* source, Totals totals, intp row, intp first, intp n_columns, const double* x,
-    bint packs, real* packed, intp panel_step,
+cdef inline const double* _view(
+    const Source* source, intp start, intp count, double* buffer, intp* stride
 ) noexcept nogil:
-    """Add a loaded row to its class's totals and, if `packs`, to a packed chunk.
+    """Whole rows: in X itself if they can be read there, else loaded into the buffer.
+
+    In X a row's last vector runs into the next row, which spoils only the results' padding.
+    """
+    cdef const Matrix* X = &source.X
+    if (
+        not (X.sparse or X.single or source.targets) and X.col_stride == 1
+        and X.row_stride == X.n_cols and start + count + DOUBLE_LANES <= X.n_rows
+    ):
+        stride[0] = X.n_cols
+        return <const double*>X.data + start * X.n_cols
+    stride[0] = source.padded
+    _load(source, start, count, 0, source.width, buffer, source.padded)
+    return buffer
+
+
+cdef inline inlined _absorb(
+    const Source* source, intp row, intp first, intp n_columns, const double* x,
+    bint tallies, Totals totals, bint packs, real* packed, intp panel_step,
+) noexcept nogil:
+    """Add a loaded row to its class's totals if `tallies`, and to a packed chunk if `packs`.
 
     Rows are packed times the root of their weight, so that one operand serves both sides.
     """
@@ -207,13 +227,14 @@ cdef inline inlined _absorb(
     cdef double weight = weight_of(source, row)
     cdef Vec[double] deviation, weighted, factor = splat(weight)
     cdef Vec[double] root = splat(sqrt(weight)) if packs and source.weights else factor
-    if first == 0:
+    if tallies and first == 0:
         totals.weight[label] += weight
     for j from 0 <= j < n_columns by DOUBLE_LANES:
         deviation = load(x + j) - load(shift + j)
-        weighted = deviation * factor
-        store(sums + j, load(sums + j) + weighted)
-        store(squares + j, muladd(weighted, deviation, load(squares + j)))
+        if tallies:
+            weighted = deviation * factor
+            store(sums + j, load(sums + j) + weighted)
+            store(squares + j, muladd(weighted, deviation, load(squares + j)))
         if packs:
             store_narrow(packed + place, deviation * root)
             place += DOUBLE_LANES
@@ -239,14 +260,17 @@ cdef class _Squares(Job):
             count = min(batch, stop - start)
             _load(&source, start, count, first, width, rows, stride)
             for i in range(count):
-                _absorb(&source, totals, start + i, first, width, rows + i * stride, False, rows, 0)
+                _absorb(
+                    &source, start + i, first, width, rows + i * stride, True, totals,
+                    False, rows, 0,
+                )
             start += count
             n_batches += 1
             if n_batches % 256 == 0 and self.interrupted():
                 return
 
 
-cdef class _PrivateProducts(Job):
+cdef class _NarrowProducts(Job):
     """Each part deals its rows to a chunk for each class, and multiplies a chunk when it fills."""
 
     cdef Source source
@@ -262,9 +286,9 @@ cdef class _PrivateProducts(Job):
             _multiply_part(self, part, <double*>scratch)
 
 
-cdef void _multiply_part(_PrivateProducts job, intp part, real* chunks) noexcept nogil:
+cdef void _multiply_part(_NarrowProducts job, intp part, real* chunks) noexcept nogil:
     cdef Source source = job.source
-    cdef intp i, g, count, width = source.width, padded = source.padded, depth = job.depth
+    cdef intp i, g, count, step, width = source.width, padded = source.padded, depth = job.depth
     cdef intp start = part_start(source.X.n_rows, job.n_parts, part)
     cdef intp stop = part_start(source.X.n_rows, job.n_parts, part + 1)
     cdef intp n_grams = job.n_grams, gram_size = width * job.stride
@@ -273,25 +297,26 @@ cdef void _multiply_part(_PrivateProducts job, intp part, real* chunks) noexcept
     cdef Totals totals = _totals_of(&source, job.totals, part)
     cdef double* grams = job.grams + part * n_grams * gram_size
     cdef char* scratch = <char*>(chunks + n_grams * chunk_size)
-    cdef double* rows = <double*>carve(&scratch, _batch_bytes(&source, padded))
+    cdef double* buffer = <double*>carve(&scratch, _batch_bytes(&source, padded))
+    cdef const double* rows
     cdef intp* filled = <intp*>scratch
     memset(filled, 0, n_grams * sizeof(intp))
     if real is float:  # rows are packed in half vectors, and leftovers may be slow subnormals
         memset(chunks, 0, n_grams * job.chunk_bytes)
     while start < stop:
         count = min(batch, stop - start)
-        _load(&source, start, count, 0, width, rows, padded)
+        rows = _view(&source, start, count, buffer, &step)
         for i in range(count):
             g = source.labels[start + i] if n_grams > 1 else 0
             _absorb(
-                &source, totals, start + i, 0, width, rows + i * padded,
+                &source, start + i, 0, width, rows + i * step, True, totals,
                 True, chunks + g * chunk_size + filled[g] * across, depth * across,
             )
             filled[g] += 1
             if filled[g] == depth:
                 add_packed_gram(
                     grams + g * gram_size, job.stride, chunks + g * chunk_size, depth, width,
-                    depth, _upcoming(&source.X, start + count + batch, depth),
+                    depth, _upcoming(&source.X, start + count, depth),
                 )
                 filled[g] = 0
                 n_multiplied += 1
@@ -313,16 +338,16 @@ cdef inline Upcoming _upcoming(const Matrix* X, intp start, intp count) noexcept
     return Upcoming(X.data + start * row_bytes, count * row_bytes)
 
 
-cdef tuple _private_products(Source source, intp n_grams, bint single):
-    cdef _PrivateProducts job = _PrivateProducts.__new__(_PrivateProducts)
+cdef tuple _narrow_products(Source source, intp n_grams, bint single):
+    cdef _NarrowProducts job = _NarrowProducts.__new__(_NarrowProducts)
     cdef intp n = source.X.n_rows, width = source.width
     cdef intp row_bytes = round_up(width * (4 if single else 8), PANEL_BYTES)
     cdef double work = source.padded * (1 + width / 16.0)
     job.source, job.n_grams, job.single = source, n_grams, single
     job.depth = min(max(CHUNKS_BYTES // (n_grams * row_bytes), 16), <intp>SLICE_DEPTH, n)
     job.chunk_bytes = round_up(job.depth * row_bytes, 64)
-    # A part's results cost fresh pages, so they count for more than their size.
-    job.n_parts = count_parts(n, work, 4 * (n_grams * width * width + _totals_size(&source)))
+    # A part's results cost fresh pages, so it takes more work than usual to repay them.
+    job.n_parts = count_parts(n, work / 4, n_grams * width * width + _totals_size(&source))
     totals = _new_totals(&source, job.n_parts, &job.totals)
     grams = padded_squares(job.n_parts * n_grams, width)
     cdef double[:, :, ::1] parts = grams
@@ -332,46 +357,45 @@ cdef tuple _private_products(Source source, intp n_grams, bint single):
     return totals, add_parts(grams.reshape(job.n_parts, n_grams, width, job.stride))
 
 
-cdef class _SharedProducts(SharedGram):
+cdef class _WideProducts(BlockedGram):
     cdef Source source
     cdef double* totals
 
-    cdef void pack(self, intp first, intp n_columns, char* panels, char* scratch) noexcept nogil:
+    cdef void pack(self, Piece piece, char* scratch) noexcept nogil:
         if self.single:
-            _pack_columns(self, first, n_columns, <float*>panels, <double*>scratch)
+            _pack_columns(self, piece, <float*>piece.panels, <double*>scratch)
         else:
-            _pack_columns(self, first, n_columns, <double*>panels, <double*>scratch)
+            _pack_columns(self, piece, <double*>piece.panels, <double*>scratch)
 
 
-cdef void _pack_columns(
-    _SharedProducts job, intp first, intp n_columns, real* panels, double* rows
-) noexcept nogil:
+cdef void _pack_columns(_WideProducts job, Piece piece, real* panels, double* rows) noexcept nogil:
     cdef Source source = job.source
-    cdef Totals totals = _totals_of(&source, job.totals, 0)
+    cdef Totals totals = _totals_of(&source, job.totals, piece.part)
     cdef intp i, done, count, start, across = panel_width(panels), step = job.depth * across
-    cdef intp batch = _batch_rows(&source, BLOCK_WIDTH)
-    for done from 0 <= done < job.count by batch:
-        start, count = job.start + done, min(batch, job.count - done)
-        _load(&source, start, count, first, n_columns, rows, BLOCK_WIDTH)
+    cdef intp batch = _batch_rows(&source, STRIP_WIDTH)
+    for done from 0 <= done < piece.count by batch:
+        start, count = piece.start + done, min(batch, piece.count - done)
+        _load(&source, start, count, piece.first, piece.n_columns, rows, STRIP_WIDTH)
         for i in range(count):
             _absorb(
-                &source, totals, source.picks[start + i] if source.picks else start + i, first,
-                n_columns, rows + i * BLOCK_WIDTH, True, panels + (done + i) * across, step,
+                &source, source.picks[start + i] if source.picks else start + i, piece.first,
+                piece.n_columns, rows + i * STRIP_WIDTH, piece.first_sight, totals,
+                True, panels + (done + i) * across, step,
             )
 
 
-cdef tuple _shared_products(Source source, intp n_grams, bint single, const int[::1] labels):
-    cdef _SharedProducts job = _SharedProducts.__new__(_SharedProducts)
+cdef tuple _wide_products(Source source, intp n_grams, bint single, const int[::1] labels):
+    cdef _WideProducts job = _WideProducts.__new__(_WideProducts)
     cdef const intp[::1] picks
     cdef intp n = source.X.n_rows
     job.source, job.single = source, single
-    totals = _new_totals(&source, 1, &job.totals)
+    totals = _new_totals(&source, MAX_PARTS, &job.totals)
     grams = padded_squares(n_grams, source.width)
     for label in range(n_grams):
         if n_grams > 1:
             picks = np.flatnonzero(np.asarray(labels) == label)
             job.source.picks, n = &picks[0], picks.shape[0]
-        job.accumulate(grams[label], n, _batch_bytes(&source, BLOCK_WIDTH))
+        job.accumulate(grams[label], n, _batch_bytes(&source, STRIP_WIDTH))
     return totals, grams
 
 

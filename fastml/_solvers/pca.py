@@ -15,6 +15,7 @@ from scipy.special import gammaln
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.gram import row_gram
+from fastml._ext.gram_times import gram_times
 from fastml._ext.products import back_project, project
 from fastml._memory import require_memory
 from fastml._solvers import eigen
@@ -27,7 +28,7 @@ FAINT_IN_SINGLE = 1e-4
 NOISE = 1e-13  # a spread this small, relative to its axis's columns, is their rounding error
 MAX_DEPTH = 8  # rounds of rereading, each of which resolves at least six orders of magnitude
 SMALL = 128  # up to this size, finding every eigenpair costs next to nothing
-STEPS = 16  # that Lanczos takes on a decaying spectrum, to compare its cost with a Gram matrix's
+STEPS = 14  # that Lanczos takes on a decaying spectrum, to compare its cost with a Gram matrix's
 CHUNK_VALUES = 1 << 19  # scores held at once
 ADVICE = "Ask for a smaller, whole number of components"
 
@@ -158,8 +159,8 @@ class _Side:
         width = eigen.block_size(k)
         # Float32 tiles are as good as float32 data, unless many faint axes must be reread.
         narrow = rows.dtype == np.float32 and size > max(SMALL, 4 * k)
-        # A step on the rows takes 4 n d width flops, and the matrix n d size in all.
-        self._steps_left = size / (4 * width) / (2 if narrow else 1)
+        # The matrix takes n d size flops; a step takes 4 n d width, at two thirds of the rate.
+        self._steps_left = size / (6 * width) / (2 if narrow else 1)
         if rows.is_sparse:  # then a step on the rows is cheaper than one on a large matrix
             self._steps_left = np.inf if size**2 > rows.reduce(_count_stored) else 0
         self.iterates = eigen.suits_lanczos(size, k) and self._steps_left > STEPS
@@ -247,7 +248,10 @@ class _RowSide(_Side):
         return matrix
 
     def _apply_by_rows(self, block: Array) -> Array:
-        return project(self._X, self._times_rows(block), shift=self.moments.mean).T * self._roots
+        mean = self.moments.mean
+        if self.rows.is_sparse:
+            return project(self._X, self._times_rows(block), shift=mean).T * self._roots
+        return gram_times(self._X, mean, block * self._roots, of_rows=True) * self._roots
 
     def _times_rows(self, block: Array) -> Array:
         return back_project(self._X, (block * self._roots).T, self.moments.mean)
@@ -328,14 +332,12 @@ def _chunks(block: Block, width: int) -> Iterator[Block]:
 
 
 def _scatter_times(block: Block, mean: Array, vectors: Array) -> Array:
-    def product(chunk: Block) -> Array:
-        scores = project(chunk.X, vectors, shift=mean)
-        if chunk.weight is not None:
-            scores *= chunk.weight[:, None]
-        return back_project(chunk.X, scores, mean)
-
-    sparse = not isinstance(block.X, np.ndarray)  # slicing would copy it
-    return product(block) if sparse else reduce(add, map(product, _chunks(block, len(vectors))))
+    if isinstance(block.X, np.ndarray):
+        return gram_times(block.X, mean, vectors, block.weight)
+    scores = project(block.X, vectors, shift=mean)
+    if block.weight is not None:
+        scores *= block.weight[:, None]
+    return back_project(block.X, scores, mean)
 
 
 def _score_moments(block: Block, mean: Array, axes: Array) -> Moments:

@@ -15,7 +15,7 @@ from tests.support.shipping import ShippingRows
 pytestmark = pytest.mark.kernel
 
 KINDS = ["diagonal", "full", "pooled"]
-WIDTHS = [1, 2, 3, 5, 8, 9, 13, 16, 23, 24, 25, 47, 49, 100, 320, 321, 385, 530]
+WIDTHS = [1, 2, 3, 5, 8, 9, 13, 16, 23, 24, 25, 47, 49, 100, 320, 321, 530, 1153]
 
 
 def two_pass(X, weight):
@@ -55,7 +55,7 @@ def test_every_width(rng, d, kind):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("d", [7, 330])
+@pytest.mark.parametrize("d", [7, 20, 330])
 def test_every_layout(rng, layout, dtype, d):
     X = (rng.normal(3, 1, (150, d)) * (rng.random((150, d)) < 0.6)).astype(dtype)
     labels = rng.integers(2, size=150, dtype=np.int32)
@@ -112,7 +112,7 @@ def test_about_origin(rng):
     assert_allclose(block_moments(Block(X)).about_origin(), X.T @ X)
 
 
-@pytest.mark.parametrize("shape", [(20_000, 20), (1500, 400)])
+@pytest.mark.parametrize("shape", [(20_000, 20), (1500, 600), (8200, 330)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_threads_change_no_bit(rng, shape, kind):
     block = Block(rng.normal(size=shape), rng.integers(2, size=shape[0], dtype=np.int32))

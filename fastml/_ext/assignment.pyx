@@ -1,0 +1,174 @@
+"""Each row's nearest centre, exactly as direct float64 differences choose it.
+
+Float32 tiles bound every distance (screening.pxd), and float64 decides where the bounds overlap.
+Between calls, the triangle inequality keeps the bounds true as the centres move, so most
+distances are never computed again. Bounds are in units of 1 / scale.
+"""
+
+import numpy as np
+
+from libc.math cimport frexp, isfinite, ldexp, sqrt
+from libc.string cimport memset
+
+from .centers cimport batch_bytes, data_of, exact_distance, read_rows
+from .distance cimport squared_distance
+from .matrix cimport Matrix, as_matrix, load_panel, load_rows, values_per_row
+from .screening cimport grown, rounding_of, shrunk
+from .simd cimport FLOAT_LANES, ceil_div, round_up
+from .threads cimport carve
+
+cdef object zeros = np.zeros, INT32 = np.dtype(np.int32)
+
+cdef double MAX_TASK_ROWS = 4096  # their labels and bounds stay in L1
+cdef double TASK_WORK = 1 << 24  # keeps a task to milliseconds, for Ctrl-C
+cdef double SCALE_RANGE = 1 << 16  # the centres' spread may change this much before bounds restart
+
+
+cdef class Assignment(CenterJob):
+    """The labels of X's rows, kept up to date as the centres move."""
+
+    def update(self, centers):
+        """Relabel the rows, and return how many labels changed. Keeps a reference to centers."""
+        previous = self.centers_object
+        self.set_centers(centers)
+        if self.centers_object is previous:
+            return 0
+        self.n_moved.store(0)
+        self.pack()
+        if previous is not None:
+            self.measure_drift(<const double*>data_of(previous))
+        cdef intp n = self.X.n_rows
+        self.run(ceil_div(n, self.rows_per_task), n * self.row_work(), self.prepare())
+        self.require_finite_distances()
+        return self.n_moved.load()
+
+    cdef int set_up(self, X, intp k) except -1:
+        self.bind(X, k)
+        cdef intp i, n_terms = 0 if self.X.sparse else self.d
+        if self.X.sparse:
+            for i in range(self.X.n_rows):
+                n_terms = max(n_terms, <intp>self.X.indptr[i + 1] - self.X.indptr[i])
+        self.rounding, self.width = rounding_of(n_terms), round_up(k, FLOAT_LANES)
+        self.labels = zeros(self.X.n_rows, INT32)
+        self.label = <int*>data_of(self.labels)
+        cdef intp n_packed = self.d * self.width if self.X.sparse else k * self.stride
+        cdef char* memory = <char*>self.reserve(4 * (n_packed + 2 * self.width) + 8 * self.d + 256)
+        self.packed = <float*>carve(&memory, 4 * n_packed)
+        self.center_terms = <float*>carve(&memory, 4 * self.width)
+        self.drift = <float*>carve(&memory, 4 * self.width)
+        self.scales = <double*>memory
+        for i in range(k, self.width):
+            self.center_terms[i] = INFINITY
+        return 0
+
+    cdef int cut_tasks(self, intp height, intp bounds_per_row) except -1:
+        cdef intp n = self.X.n_rows
+        cdef double work = self.row_work()
+        cdef double rows = min(<double>MAX_TASK_ROWS, TASK_WORK / work, max(n / 8.0, 3e4 / work))
+        self.height, self.rows_per_task = height, round_up(<intp>rows + 1 - (rows >= 1), height)
+        self.n_bounds = bounds_per_row * round_up(n, height)
+        if bounds_per_row:
+            self.bounds = <float*>self.reserve(self.n_bounds * sizeof(float))
+        return 0
+
+    cdef double row_work(self) noexcept:
+        return values_per_row(&self.X) * (1 + self.k / 8.0) + self.k
+
+    cdef intp prepare(self) except -1:
+        raise NotImplementedError
+
+    cdef int pack(self) except -1:
+        cdef Matrix centers = as_matrix(self.centers_object)
+        cdef double length
+        cdef intp j
+        self.choose_scale(self.choose_shift())
+        if self.X.sparse:
+            load_panel(&centers, NULL, 0, self.k, NULL, self.scales, self.packed, self.width)
+        else:
+            load_rows(&centers, NULL, 0, self.k, self.shift, self.scales, self.packed, self.stride)
+        for j in range(self.k):
+            length = self.norms[j] if self.X.sparse else squared_distance(
+                self.centers + j * self.d, self.shift, self.d
+            )
+            self.center_terms[j] = length * self.scale * self.scale * (1 - self.rounding.error)
+        return 0
+
+    cdef double choose_shift(self) noexcept:
+        """Take the centre nearest to their mean, which an outlier cannot drag away from the rest.
+
+        Returns the largest squared length among the centres, roughly, after the shift.
+        """
+        cdef double* mean = self.scales  # until choose_scale fills it
+        cdef double distance, nearest = INFINITY, spread = 0
+        cdef intp j, c, d = self.d
+        if not self.X.sparse:
+            memset(mean, 0, d * sizeof(double))
+            for j in range(self.k):
+                for c in range(d):
+                    mean[c] += self.centers[j * d + c]
+            for c in range(d):
+                mean[c] /= self.k
+        for j in range(self.k):
+            distance = self.norms[j] if self.X.sparse else squared_distance(
+                self.centers + j * d, mean, d
+            )
+            if not isfinite(distance):
+                return INFINITY
+            if distance < nearest and not self.X.sparse:
+                nearest, self.shift = distance, self.centers + j * d
+            spread = max(spread, distance)
+        return spread
+
+    cdef int choose_scale(self, double spread) except -1:
+        cdef int exponent
+        cdef intp c
+        self.overflowed = not isfinite(4 * spread)
+        self.require_finite_distances()
+        frexp(spread, &exponent)
+        cdef double scale = ldexp(1, -max(exponent, -960) // 2)
+        if not scale / SCALE_RANGE < self.scale < scale * SCALE_RANGE:
+            if self.scale and self.bounds:
+                memset(self.bounds, 0, self.n_bounds * sizeof(float))
+            self.scale = scale
+        for c in range(self.d):
+            self.scales[c] = self.scale
+        return 0
+
+    cdef void measure_drift(self, const double* previous) noexcept:
+        cdef intp j, d = self.d
+        for j in range(self.k):
+            self.drift[j] = self.above(squared_distance(self.centers + j * d, previous + j * d, d))
+
+    cdef float above(self, double squared) noexcept nogil:
+        return grown(sqrt(squared) * self.scale + 1e-15)
+
+    cdef float below(self, double squared) noexcept nogil:
+        return shrunk(min(sqrt(squared) * self.scale, 1e15))
+
+
+cdef class _Direct(CenterJob):
+    cdef int* label
+
+    cdef void task(self, intp i, char* scratch) noexcept nogil:
+        cdef Verdict verdict = Verdict(INFINITY, INFINITY, 0)
+        cdef double distance
+        cdef intp j
+        read_rows(self, NULL, i, 1, <double*>scratch)
+        for j in range(self.k):
+            distance = exact_distance(self, i, <double*>scratch, j)
+            if not isfinite(distance):
+                self.overflowed = True
+            judge(&verdict, distance, j)
+        self.label[i] = verdict.label
+
+
+def nearest_directly(X, centers):
+    """The labels without any screening, for rows too few to pay for packing the centres."""
+    cdef _Direct job = _Direct()
+    job.bind(X, len(centers))
+    job.set_centers(centers)
+    labels = zeros(job.X.n_rows, INT32)
+    job.label = <int*>data_of(labels)
+    job.run(job.X.n_rows, 0, batch_bytes(job, 1))
+    job.require_finite_distances()
+    return labels

@@ -1,0 +1,309 @@
+"""The sum of each cluster's rows, and the centres that follow from it."""
+
+import numpy as np
+
+from libc.math cimport isfinite, sqrt
+from libc.string cimport memcpy, memset
+
+from .centers cimport (
+    CenterJob, as_labels, as_weights, batch_bytes, batch_rows, data_of, exact_distance, read_rows,
+)
+from .distance cimport squared_distance
+from .matrix cimport Matrix, as_matrix, stored_value, values_per_row
+from .simd cimport (
+    DOUBLE_LANES, Vec, ceil_div, intp, lane_sum, load, load_first, muladd, round_up, splat, store,
+)
+from .threads cimport carve, count_parts, part_start
+
+cdef object empty = np.empty, zeros = np.zeros
+
+# Rows far bigger than the rest leave rounding errors behind when they leave a cluster. Once the
+# inertia is this share of its peak, everything is summed afresh.
+cdef double FRESH_START = 2.0 ** -26
+
+cdef enum:
+    SCAN_ROWS = 2048
+    # A cluster's tally is [high (width), low (width), weight high, weight low, rows, padding].
+    TALLY_EXTRAS = 8
+    MEMBERS = 2
+
+
+cdef inline void _add_vector(double* high, double* low, Vec[double] value) noexcept nogil:
+    """Knuth's two-sum: `low` collects what rounding takes from `high`."""
+    cdef Vec[double] before = load(high), total = before + value, taken = total - before
+    store(low, load(low) + ((before - (total - taken)) + (value - taken)))
+    store(high, total)
+
+
+cdef inline void _add_value(double* high, double* low, double value) noexcept nogil:
+    cdef double before = high[0], total = before + value, taken = total - before
+    low[0] += (before - (total - taken)) + (value - taken)
+    high[0] = total
+
+
+cdef inline Vec[double] _load_part(const double* values, intp count) noexcept nogil:
+    return load(values) if count >= DOUBLE_LANES else load_first(values, count)
+
+
+cdef class ClusterSums(CenterJob):
+    """Sums that are updated only for the rows whose label has changed.
+
+    They are kept in twice float64's precision. Rounded, they therefore do not depend on which
+    rows passed through a cluster earlier, or on how the work was cut up.
+    """
+
+    cdef object weight_object
+    cdef const double* weight
+    cdef const int* labels
+    cdef int* counted  # the label under which each row is in the sums
+    cdef bint is_empty
+    cdef double* tallies
+    cdef double* part_tallies  # for all parts but the first, which adds to `tallies` itself
+    cdef double* part_inertia
+    cdef intp width, tally_size, n_parts
+    cdef double inertia, peak_inertia
+
+    def __init__(self, X, weight, intp k):
+        self.bind(X, k)
+        self.weight_object, self.weight = weight, as_weights(weight, self.X.n_rows)
+        self.width = round_up(self.d, DOUBLE_LANES)
+        self.tally_size = 2 * self.width + TALLY_EXTRAS
+        cdef char* memory = <char*>self.reserve(8 * k * self.tally_size + 4 * self.X.n_rows + 64)
+        self.tallies = <double*>carve(&memory, 8 * k * self.tally_size)
+        self.counted, self.is_empty = <int*>memory, True
+
+    def update(self, centers, labels, intp n_moved):
+        """The (k, d) weighted sums, the (k,) weights, and the inertia about `centers`.
+
+        n_moved, about how many labels have changed, only decides how the work is shared out.
+        The inertia is found by differences, to about 8 digits. Keeps a reference to centers.
+        """
+        previous = self.centers_object
+        self.set_centers(centers)
+        self.labels = as_labels(labels, self.X.n_rows, self.k)
+        if not self.is_empty:
+            self.inertia += self.inertia_change(<const double*>data_of(previous))
+            self.move_rows(n_moved)
+            if self.inertia < FRESH_START * self.peak_inertia:
+                memset(self.tallies, 0, self.k * self.tally_size * sizeof(double))
+                self.is_empty, self.inertia, self.peak_inertia = True, 0, 0
+        if self.is_empty:
+            self.move_rows(self.X.n_rows)
+            self.is_empty = False
+        self.peak_inertia = max(self.peak_inertia, self.inertia)
+        self.overflowed = not isfinite(self.inertia)
+        self.require_finite_distances()
+        return self.summary()
+
+    cdef tuple summary(self):
+        sums, weights = empty((self.k, self.d)), empty(self.k)
+        cdef double* out = <double*>data_of(sums)
+        cdef double* weight = <double*>data_of(weights)
+        cdef double* tally
+        cdef intp j, c, d = self.d, width = self.width
+        for j in range(self.k):
+            tally = self.tallies + j * self.tally_size
+            if tally[2 * width + MEMBERS] == 0:
+                memset(tally, 0, self.tally_size * sizeof(double))
+            for c in range(d):
+                out[j * d + c] = tally[c] + tally[width + c]
+            weight[j] = tally[2 * width] + tally[2 * width + 1]
+        return sums, weights, self.inertia
+
+    cdef double inertia_change(self, const double* previous) noexcept:
+        """Under the old labels: (new - old) . (weight * (new + old) - 2 * sum), over clusters."""
+        cdef Vec[double] old, new, weight, pull, total = splat(0.0)
+        cdef const double* tally
+        cdef intp j, c, d = self.d
+        for j in range(self.k):
+            tally = self.tallies + j * self.tally_size
+            weight = splat(tally[2 * self.width] + tally[2 * self.width + 1])
+            for c from 0 <= c < d by DOUBLE_LANES:
+                old = _load_part(previous + j * d + c, d - c)
+                new = _load_part(self.centers + j * d + c, d - c)
+                pull = load(tally + c) + load(tally + self.width + c)
+                total = muladd(new - old, muladd(weight, new + old, -(pull + pull)), total)
+        return lane_sum(total)
+
+    cdef int move_rows(self, intp n_moved) except -1:
+        cdef intp part, size = self.k * self.tally_size, n = self.X.n_rows
+        cdef double work = 0.25 + 4 * (values_per_row(&self.X) + 8) * min(n_moved, n) / n
+        self.n_parts = count_parts(n, work / 4, 2 * size)
+        memory = zeros((self.n_parts - 1) * size + self.n_parts + 8)
+        self.part_tallies = <double*>round_up(<intp>data_of(memory), 64)
+        self.part_inertia = self.part_tallies + (self.n_parts - 1) * size
+        self.run(self.n_parts, n * work, 8 * SCAN_ROWS + batch_bytes(self, batch_rows(self)))
+        for part in range(self.n_parts):
+            self.inertia += self.part_inertia[part]
+            if part:
+                self.merge(self.part_tallies + (part - 1) * size)
+        return 0
+
+    cdef void merge(self, const double* other) noexcept:
+        cdef double* tally = self.tallies
+        cdef intp _, c, width = self.width
+        for _ in range(self.k):
+            for c from 0 <= c < width by DOUBLE_LANES:
+                _add_vector(tally + c, tally + width + c, load(other + c))
+                store(tally + width + c, load(tally + width + c) + load(other + width + c))
+            tally, other = tally + 2 * width, other + 2 * width
+            _add_value(tally, tally + 1, other[0])
+            tally[1] += other[1]
+            tally[MEMBERS] += other[MEMBERS]
+            tally, other = tally + TALLY_EXTRAS, other + TALLY_EXTRAS
+
+    cdef void task(self, intp part, char* scratch) noexcept nogil:
+        cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
+        cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        cdef intp* picks = <intp*>carve(&scratch, 8 * SCAN_ROWS)
+        cdef double* rows = <double*>scratch
+        cdef double* tallies = self.tallies
+        cdef intp first, i, count, n_picks
+        cdef double inertia = 0
+        if part:
+            tallies = self.part_tallies + (part - 1) * self.k * self.tally_size
+        while start < stop and not self.interrupted():
+            n_picks = self.list_moved(start, min(start + SCAN_ROWS, stop), picks)
+            for first from 0 <= first < n_picks by batch_rows(self):
+                count = min(batch_rows(self), n_picks - first)
+                if self.is_empty:
+                    read_rows(self, NULL, start + first, count, rows)
+                else:
+                    read_rows(self, picks, first, count, rows)
+                for i in range(count):
+                    inertia += _move_row(self, tallies, picks[first + i], rows + i * self.stride)
+            start += SCAN_ROWS
+        self.part_inertia[part] = inertia
+
+    cdef intp list_moved(self, intp start, intp stop, intp* picks) noexcept nogil:
+        cdef const int* labels = self.labels
+        cdef const int* counted = self.counted
+        cdef intp i, count = 0
+        cdef bint is_empty = self.is_empty
+        for i in range(start, stop):
+            picks[count] = i
+            count += is_empty | (labels[i] != counted[i])
+        return count
+
+
+cdef inline double _move_row(
+    ClusterSums job, double* tallies, intp i, const double* row
+) noexcept nogil:
+    """Returns the change in the inertia."""
+    cdef double weight = job.weight[i] if job.weight else 1, change = 0
+    cdef int before = job.counted[i], after = job.labels[i]
+    job.counted[i] = after
+    if weight == 0:
+        return 0
+    if not job.is_empty:
+        _add_row(job, tallies + before * job.tally_size, i, row, -weight)
+        change = -exact_distance(job, i, row, before)
+    _add_row(job, tallies + after * job.tally_size, i, row, weight)
+    return weight * (change + exact_distance(job, i, row, after))
+
+
+cdef inline void _add_row(
+    ClusterSums job, double* tally, intp i, const double* row, double weight
+) noexcept nogil:
+    cdef intp c, position, width = job.width
+    if job.X.sparse:
+        for position in range(job.X.indptr[i], job.X.indptr[i + 1]):
+            c = job.X.indices[position]
+            _add_value(tally + c, tally + width + c, weight * stored_value(&job.X, position))
+    else:
+        for c from 0 <= c < width by DOUBLE_LANES:
+            _add_vector(tally + c, tally + width + c, splat(weight) * load(row + c))
+    _add_value(tally + 2 * width, tally + 2 * width + 1, weight)
+    tally[2 * width + MEMBERS] += 1 if weight > 0 else -1
+
+
+cdef int _check_shapes(Matrix a, Matrix b, intp n_weights) except -1:
+    if a.single or b.single or (a.n_rows, a.n_cols) != (b.n_rows, b.n_cols) or n_weights != a.n_rows:
+        raise ValueError("Expected float64 sums and centres of one shape, and a weight for each.")
+    return 0
+
+
+def recenter(sums, weights, centers, bint on_sphere):
+    """Overwrite `sums` with the clusters' means, or their directions if `on_sphere`.
+
+    A cluster that has none keeps its centre. Returns the sum of the squared moves.
+    """
+    cdef Matrix shape = as_matrix(centers)
+    _check_shapes(as_matrix(sums), shape, len(weights))
+    cdef const double* weight = as_weights(weights, shape.n_rows)
+    cdef const double* old = <const double*>data_of(centers)
+    cdef double* new = <double*>data_of(sums)
+    cdef double divisor, total = 0
+    cdef intp j, c, d = shape.n_cols
+    for j in range(shape.n_rows):
+        divisor = weight[j]
+        if on_sphere and divisor > 0:
+            divisor *= _length(new, d, 1 / divisor)
+        if divisor > 0:
+            for c in range(d):
+                new[c] /= divisor
+        else:
+            memcpy(new, old, d * sizeof(double))
+        total += squared_distance(new, old, d)
+        old, new = old + d, new + d
+    return total
+
+
+cdef double _length(const double* values, intp d, double scale) noexcept:
+    cdef Vec[double] v, total = splat(0.0)
+    cdef intp c
+    for c from 0 <= c < d by DOUBLE_LANES:
+        v = _load_part(values + c, d - c) * splat(scale)
+        total = muladd(v, v, total)
+    return sqrt(lane_sum(total))
+
+
+cdef class _Absorption(CenterJob):
+    """Pulls each centre towards its rows. Tasks write to the same centres, so they run in turn."""
+
+    cdef const int* labels
+    cdef const double* weight
+    cdef double* moved  # (k, d)
+    cdef const double* totals  # each cluster's weight, this batch included
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef intp start = index * batch_rows(self), i, c, position, j, d = self.d
+        cdef intp count = min(batch_rows(self), self.X.n_rows - start)
+        cdef const double* row = <double*>scratch
+        cdef const double* center
+        cdef double* moved
+        cdef double share
+        read_rows(self, NULL, start, count, <double*>scratch)
+        for i in range(start, start + count):
+            j, share = self.labels[i], self.weight[i] if self.weight else 1
+            center, moved = self.centers + j * d, self.moved + j * d
+            share = share / self.totals[j] if share else 0
+            if self.X.sparse:
+                for position in range(self.X.indptr[i], self.X.indptr[i + 1]):
+                    moved[self.X.indices[position]] += share * stored_value(&self.X, position)
+            else:
+                for c in range(d):
+                    moved[c] += share * (row[c] - center[c])
+            row += self.stride
+
+
+def absorb(X, weight, labels, centers, counts):
+    """New centres and counts, where each centre is the mean of `counts` earlier rows and X's."""
+    cdef _Absorption job = _Absorption()
+    job.bind(X, len(centers))
+    job.set_centers(centers)
+    cdef intp i, j, c, n = job.X.n_rows, d = job.d
+    job.labels, job.weight = as_labels(labels, n, job.k), as_weights(weight, n)
+    cdef const double* before = as_weights(counts, job.k)
+    totals, moved = counts.copy(), empty((job.k, d))
+    cdef double* total = <double*>data_of(totals)
+    cdef double kept
+    job.totals, job.moved = total, <double*>data_of(moved)
+    for i in range(n):
+        total[job.labels[i]] += job.weight[i] if job.weight else 1
+    for j in range(job.k):
+        kept = before[j] / total[j] if job.X.sparse and total[j] else 1
+        for c in range(j * d, (j + 1) * d):
+            job.moved[c] = kept * job.centers[c]
+    job.run(ceil_div(n, batch_rows(job)), 0, batch_bytes(job, batch_rows(job)))  # on one thread
+    return moved, totals

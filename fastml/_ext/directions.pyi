@@ -1,0 +1,3 @@
+from fastml._typing import Array, Matrix
+
+def unit_rows(X: Matrix) -> tuple[Matrix, Array]: ...

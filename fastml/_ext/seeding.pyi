@@ -1,0 +1,3 @@
+from fastml._typing import Array, Matrix
+
+def plus_plus(X: Matrix, weight: Array | None, k: int, n_trials: int, seed: int) -> Array: ...

@@ -1,0 +1,75 @@
+"""Choosing rows in a pass. No choice depends on where the blocks are cut."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from fastml._data.rows import Block, Rows, stack
+from fastml._typing import Array, Matrix
+
+Ranked: TypeAlias = tuple[Array, Array]  # distinct positive scores, descending, and their rows
+
+
+def dense_rows(X: Matrix, picks: Array) -> Array:
+    """A C-ordered float64 copy."""
+    part = X[picks]
+    return np.ascontiguousarray(part if isinstance(part, np.ndarray) else part.toarray(), float)
+
+
+def highest(block: Block, scores: Array, count: int) -> Ranked:
+    """The first row to have each of the `count` highest positive scores."""
+    levels = np.unique(scores)[-count:]
+    picks = np.flatnonzero((scores >= levels[0]) & (scores > 0))
+    picks = picks[np.unique(-scores[picks], return_index=True)[1]]
+    return scores[picks], dense_rows(block.X, picks)
+
+
+def keep_highest(count: int, left: Ranked, right: Ranked) -> Ranked:
+    """The merge for `highest`."""
+    scores, points = stack([left, right])
+    kept = np.unique(-scores, return_index=True)[1][:count]
+    return scores[kept], points[kept]
+
+
+def race(block: Block, odds: Array, count: int, seed: int) -> Ranked:
+    """Draw without replacement: each row's score is its odds over an exponential variate."""
+    stream = np.random.PCG64(seed).advance(block.start)
+    waits = -np.log1p(-np.random.Generator(stream).random(block.n_rows))
+    return highest(block, odds / (waits + np.finfo(float).eps), count)
+
+
+class Sampler:
+    """Draws rows with replacement, by weight. The copies that it returns have no weights."""
+
+    def __init__(self, rows: Rows, rng: np.random.Generator) -> None:
+        self.rows, self.rng = rows, rng
+        if rows.is_weighted:
+            self.starts, totals = map(np.array, zip(*rows.reduce(_start_and_weight)))
+            self.edges = np.cumsum([0, *totals])
+
+    def draw(self, count: int) -> Matrix:
+        """In the order of the data set."""
+        uniforms = np.sort(self.rng.random(count))
+        if not self.rows.is_weighted:
+            return self.rows.take((uniforms * self.rows.n_rows).astype(np.intp)).X
+        targets = uniforms * np.nextafter(self.edges[-1], 0)
+        return stack(self.rows.reduce(_rows_at_weights, self.starts, self.edges, targets))
+
+
+def _start_and_weight(block: Block) -> list[tuple[int, float]]:
+    return [(block.start, _running_weight(block)[-1])]
+
+
+def _rows_at_weights(block: Block, starts: Array, edges: Array, targets: Array) -> list[Matrix]:
+    index = np.searchsorted(starts, block.start)
+    first, last = np.searchsorted(targets, edges[index : index + 2])
+    running = _running_weight(block)
+    own = np.minimum(targets[first:last] - edges[index], np.nextafter(running[-1], 0))
+    return [block.X[np.searchsorted(running, own, side="right")]]
+
+
+def _running_weight(block: Block) -> Array:
+    if "running weight" not in block.scratch:
+        weight = np.ones(block.n_rows) if block.weight is None else block.weight
+        block.scratch["running weight"] = np.cumsum(weight)
+    return block.scratch["running weight"]

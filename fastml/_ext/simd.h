@@ -258,4 +258,25 @@ GENERIC Vec<T> vlog1p(Vec<T> x) {
     return vlog(u) + (x - (u - one)) / u;
 }
 
+using Ints = Vec<int>;
+PRIMITIVE Ints pair_products(Ints a, Ints b) {
+#ifdef X86
+    using Register = Raw<long long, VECTOR_BYTES / 8>::type;
+    return {(Ints::Values)X86(madd_epi16)((Register)a.v, (Register)b.v)};
+#elif defined(ON_NEON)
+    int16x8_t x = (int16x8_t)a.v, y = (int16x8_t)b.v;
+    return {vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y))};
+#else
+    auto low = [](Ints x) { return (Ints::Values)(bits(x) << 16) >> 16; };
+    return {low(a) * low(b) + (a.v >> 16) * (b.v >> 16)};
+#endif
+}
+PRIMITIVE unsigned lanes_negative(Ints a) {
+#ifdef ON_AVX512
+    return _mm512_movepi32_mask((__m512i)a.v);
+#else
+    return signs<float>((Vec<float>::Values)(a.v >> 31));
+#endif
+}
+
 }  // namespace simd

@@ -94,6 +94,13 @@ cdef extern from "simd.h" namespace "simd" nogil:
     Vec[float] sum_each(Vec[float]* square)  # lane i is the sum of vector i
     Vec[double] sum_each(Vec[double]* square)
 
+    # FLOAT_LANES integers, which also take splat, + and |.
+    Vec[int] load_ints "simd::load"(const int* p)
+    void store_ints "simd::store"(int* p, Vec[int] a)
+    unsigned lanes_negative(Vec[int] a)
+    # Each lane holds two signed 16-bit halves: a.low * b.low + a.high * b.high.
+    Vec[int] pair_products(Vec[int] a, Vec[int] b)
+
 
 cdef inline intp ceil_div(intp n, intp step) noexcept nogil:
     return (n + step - 1) // step

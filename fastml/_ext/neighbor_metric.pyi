@@ -1,0 +1,3 @@
+from fastml._typing import Array, Matrix
+
+def row_sizes(X: Matrix, squared: bool) -> Array: ...

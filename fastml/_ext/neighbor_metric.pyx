@@ -1,0 +1,235 @@
+"""The exact distances that every neighbour search ranks by.
+
+A distance is a sum over the columns, in order, in float64. Each lane holds one row, so the bits
+depend on neither the route, the storage nor the vector width.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs, pow, sqrt
+
+from .matrix cimport Matrix, as_matrix, load_panel, stored_value, values_per_row
+from .shortlist cimport offer
+from .simd cimport (
+    VECTOR_REGISTERS, ceil_div, lanes_at_most, load, load_wide, lowest_bit, store, store_first,
+    stored,
+)
+from .threads cimport Job
+
+cdef enum:
+    TILE_QUERIES = VECTOR_REGISTERS // 8
+    MAX_WHOLE_P = 32  # beyond this, exp and log are cheaper than repeated products
+    ROWS_PER_TASK = 512
+
+# Outside this range a sum of powers may have underflowed or overflowed.
+cdef double SMALLEST_SUM = 1e-280, LARGEST_SUM = 1e280
+cdef double SLACK = 1 + 1e-9  # covers the rounding of a sum, its root and a power
+
+
+cdef const double* as_values(object array, intp length) except? NULL:
+    if array is None:
+        return NULL
+    cdef const double[::1] values = array
+    if values.shape[0] != length:
+        raise ValueError(f"Expected {length} values, got {values.shape[0]}.")
+    return &values[0]
+
+
+cdef Metric as_metric(object norm, intp n_rows, intp n_cols) except *:
+    cdef double p = norm.p
+    cdef Metric metric = Metric(
+        {2: EUCLIDEAN, 1: MANHATTAN, INFINITY: CHEBYSHEV}.get(p, MINKOWSKI), p,
+        <int>p if p <= MAX_WHOLE_P and p == <int>p else 0, norm.rooted,
+        as_values(norm.weights, n_cols), as_values(norm.squares, n_rows),
+    )
+    if metric.weights:
+        metric.kind = MINKOWSKI
+    elif metric.squares:
+        metric.kind = COSINE
+    return metric
+
+
+cdef double bound_for(const Metric* metric, double distance) noexcept nogil:
+    if metric.kind == EUCLIDEAN:
+        return max((distance * distance if metric.rooted else distance) * SLACK, SMALLEST_SUM)
+    if metric.kind != MINKOWSKI:
+        return distance * SLACK
+    cdef double bound = pow(distance * SLACK, metric.p)
+    return INFINITY if bound > LARGEST_SUM else max(bound, SMALLEST_SUM)
+
+
+cdef double _rescaled_distance(
+    const Metric* metric, const double* query, const stored* row, const Panel* panel
+) noexcept nogil:
+    """A Minkowski distance whose powers do not fit in a double."""
+    cdef double gap, largest = 0, total = 0, p = metric.p
+    cdef intp j
+    for j in range(panel.n_cols):
+        gap = fabs(query[j] - row[j * panel.stride])
+        if gap and metric.weights:
+            gap *= pow(metric.weights[j], 1 / p)
+        if gap > largest:
+            total, largest = 1 + total * pow(largest / gap, p), gap
+        elif 0 < gap < INFINITY:
+            total += pow(gap / largest, p)
+    return largest * pow(total, 1 / p) if largest else 0
+
+
+cdef void _admit(
+    const Metric* metric, const Panel* panel, const stored* x, intp start, Query* query,
+    const double* sums, unsigned hits,
+) noexcept nogil:
+    cdef double distance
+    cdef int i
+    while hits:
+        i = lowest_bit(hits)
+        hits &= hits - 1
+        distance = sums[i]
+        if distance > query.bound:
+            continue
+        if metric.rooted and metric.kind in (EUCLIDEAN, MINKOWSKI):
+            if not SMALLEST_SUM <= distance <= LARGEST_SUM:
+                distance = _rescaled_distance(metric, query.values, x + i, panel)
+            elif metric.kind == EUCLIDEAN:
+                distance = sqrt(distance)
+            else:
+                distance = pow(distance, 1 / metric.p)
+        if offer(&query.found, distance, panel.rows[start + i]):
+            query.bound = bound_for(metric, query.found.last.distance)
+
+
+cdef inline inlined _measure_tile(
+    Kind kind, int height, int vectors, const Metric* metric, const Panel* panel, const stored* x,
+    intp start, Query* queries, const double* squares,
+) noexcept nogil:
+    cdef Vec[double] totals[TILE_QUERIES * STRIP_VECTORS]
+    cdef Vec[double] value, column, weight = splat(1.0)
+    cdef double sums[TILE_QUERIES * STRIP]
+    cdef unsigned hits[TILE_QUERIES]
+    cdef unsigned present = (1ULL << min(<intp>STRIP, panel.count - start)) - 1
+    cdef intp j, stride = panel.stride
+    cdef int i, v
+    for i in range(height * vectors):
+        totals[i] = splat(0.0)
+    for j in range(panel.n_cols):
+        if kind == MINKOWSKI and metric.weights:
+            weight = splat(metric.weights[j])
+        for i in range(height):
+            value = splat(queries[i].values[j])
+            for v in range(vectors):
+                column = load_wide(x + j * stride + v * DOUBLE_LANES)
+                if kind == COSINE:
+                    totals[i * vectors + v] = totals[i * vectors + v] + value * column
+                else:
+                    add_term(kind, metric, value - column, weight, &totals[i * vectors + v])
+    for i in range(height):
+        hits[i] = 0
+        for v in range(vectors):
+            value = totals[i * vectors + v]
+            if kind == COSINE:
+                value = cosine_distance(value, queries[i].square, load(squares + v * DOUBLE_LANES))
+            store(&sums[i * STRIP + v * DOUBLE_LANES], value)
+            hits[i] |= lanes_at_most(value, splat(queries[i].bound)) << v * DOUBLE_LANES
+    for i in range(height):
+        if hits[i] & present:
+            _admit(metric, panel, x, start, queries + i, &sums[i * STRIP], hits[i] & present)
+
+
+cdef inline inlined _measure_as(
+    Kind kind, const Metric* metric, const Panel* panel, const stored* x, Query* queries,
+    intp n_queries,
+) noexcept nogil:
+    cdef double squares[STRIP]
+    cdef intp i, start
+    for start from 0 <= start < panel.count by STRIP:
+        if kind == COSINE:
+            for i in range(STRIP):
+                squares[i] = metric.squares[panel.rows[min(start + i, panel.count - 1)]]
+        i = 0
+        if stored is double and kind != MINKOWSKI:
+            while i + TILE_QUERIES <= n_queries:
+                _measure_tile(
+                    kind, TILE_QUERIES, STRIP_VECTORS, metric, panel, x + start, start, queries + i,
+                    squares,
+                )
+                i += TILE_QUERIES
+        for i in range(i, n_queries):
+            if panel.count - start > STRIP // 2:
+                _measure_tile(
+                    kind, 1, STRIP_VECTORS, metric, panel, x + start, start, queries + i, squares
+                )
+            else:
+                _measure_tile(
+                    kind, 1, STRIP_VECTORS // 2, metric, panel, x + start, start, queries + i,
+                    squares,
+                )
+
+
+cdef void _measure(
+    const Metric* metric, const Panel* panel, const stored* x, Query* queries, intp n_queries
+) noexcept nogil:
+    if metric.kind == EUCLIDEAN:
+        _measure_as(EUCLIDEAN, metric, panel, x, queries, n_queries)
+    elif metric.kind == MANHATTAN:
+        _measure_as(MANHATTAN, metric, panel, x, queries, n_queries)
+    elif metric.kind == CHEBYSHEV:
+        _measure_as(CHEBYSHEV, metric, panel, x, queries, n_queries)
+    elif metric.kind == MINKOWSKI:
+        _measure_as(MINKOWSKI, metric, panel, x, queries, n_queries)
+    else:
+        _measure_as(COSINE, metric, panel, x, queries, n_queries)
+
+
+cdef void measure(
+    const Metric* metric, const Panel* panel, Query* queries, intp n_queries
+) noexcept nogil:
+    cdef intp i
+    for i in range(n_queries):
+        queries[i].n_measured += panel.count
+    if panel.single:
+        _measure(metric, panel, <const float*>panel.values, queries, n_queries)
+    else:
+        _measure(metric, panel, <const double*>panel.values, queries, n_queries)
+
+
+cdef class _RowSizes(Job):
+    cdef Matrix X
+    cdef bint squared
+    cdef double* sizes
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef intp i, j, count, start = index * ROWS_PER_TASK
+        cdef intp stop = min(self.X.n_rows, start + ROWS_PER_TASK)
+        cdef double value, total
+        cdef Vec[double] totals, column
+        if self.X.sparse:
+            for i in range(start, stop):
+                total = 0
+                for j in range(self.X.indptr[i], self.X.indptr[i + 1]):
+                    value = stored_value(&self.X, j)
+                    total += value * value if self.squared else fabs(value)
+                self.sizes[i] = total
+            return
+        for i from start <= i < stop by DOUBLE_LANES:
+            count = min(<intp>DOUBLE_LANES, stop - i)
+            load_panel(&self.X, NULL, i, count, NULL, NULL, <double*>scratch, DOUBLE_LANES)
+            totals = splat(0.0)
+            for j in range(self.X.n_cols):
+                column = load(<double*>scratch + j * DOUBLE_LANES)
+                totals = totals + (column * column if self.squared else vabs(column))
+            store_first(self.sizes + i, totals, count)
+
+
+def row_sizes(X, bint squared):
+    """Each row's sum of squares, or of absolute values, added up as distances are."""
+    cdef _RowSizes job = _RowSizes.__new__(_RowSizes)
+    job.X, job.squared = as_matrix(X), squared
+    cdef intp n = job.X.n_rows
+    cdef double[::1] view
+    view = sizes = np.empty(n)
+    job.sizes = &view[0]
+    job.run(
+        ceil_div(n, ROWS_PER_TASK), n * values_per_row(&job.X),
+        0 if job.X.sparse else 8 * DOUBLE_LANES * job.X.n_cols,
+    )
+    return sizes

@@ -1,0 +1,3 @@
+from fastml._ext.neighbor_route import Route
+
+class Postings(Route): ...

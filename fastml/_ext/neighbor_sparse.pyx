@@ -1,0 +1,207 @@
+"""Neighbours among sparse rows, through an inverted index.
+
+Only the columns that two rows share make their distance differ from the sum of their sizes, and
+the index lists exactly those. For the cosine that is the answer. Euclidean and Manhattan
+distances found this way suffer cancellation, so they only screen the rows to be measured.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+from libc.string cimport memset
+
+from .matrix cimport Matrix, as_matrix, stored_value, values_per_row
+from .neighbor_metric cimport (
+    COSINE, EUCLIDEAN, MANHATTAN, STRIP, Panel, Query, cosine_distance, measure,
+)
+from .neighbor_route cimport Batch, Plan, Route
+from .shortlist cimport Neighbor, Shortlist, capacity_for, new_shortlist, offer_run, trim
+from .simd cimport (
+    DOUBLE_LANES, Vec, intp, lanes_less, load, load_first, lowest_bit, round_up, splat, store,
+    stored,
+)
+from .threads cimport Job, carve
+
+from .neighbor_metric import row_sizes
+
+# Covers the rounding of sums over a million columns, relative to the two rows' sizes.
+cdef double CANCELLATION = 1e-9
+cdef double UNDERFLOW = 1e-280
+
+
+cdef struct Row:
+    const int* columns
+    double* values
+    intp count
+
+
+cdef class Postings(Route):
+    """For CSR rows and queries, which must be finite."""
+
+    cdef Matrix by_column
+    cdef const int[::1] columns  # those in use, where most are not
+    cdef const double[::1] sizes
+    cdef bint indexed, compressed
+    cdef intp longest
+
+    def __init__(self, X, norm):
+        Route.__init__(self, X, norm)
+        if not self.X.sparse or self.metric.weights:
+            raise TypeError("An inverted index needs sparse rows and no weights.")
+        self.longest = _longest_row(&self.X)
+        self.indexed = self.metric.kind in (EUCLIDEAN, MANHATTAN, COSINE)
+        if not self.indexed:
+            return
+        self.sizes = norm.squares if self.metric.kind == COSINE else row_sizes(X, norm.p == 2)
+        self.compressed = X.shape[1] > 4 * X.nnz > 0
+        if self.compressed:
+            self.columns, slots = np.unique(X.indices, return_inverse=True)
+            shape = X.shape[0], len(self.columns)
+            X = type(X)((X.data, slots.astype(np.intc), X.indptr), shape=shape)
+        self.arrays.append(X.T.tocsr())
+        self.by_column = as_matrix(self.arrays[len(self.arrays) - 1])
+
+    cdef Plan plan(self, const Matrix* Q, intp k) except *:
+        if not Q.sparse:
+            raise TypeError("An inverted index needs sparse queries.")
+        cdef intp n = self.X.n_rows, longest = _longest_row(Q)
+        return Plan(
+            batch_size=8, divisible=False, dense_queries=False,
+            work=n * (2 + values_per_row(&self.X) / 8),
+            scratch_bytes=(
+                8 * (2 * n + 3 * longest + 2 * self.longest + STRIP)
+                + capacity_for(k) * sizeof(Neighbor) + 6 * 64
+            ),
+            scratch_per_query=0,
+        )
+
+    cdef void find(self, const Batch* batch, Job job, char* scratch) noexcept nogil:
+        cdef intp q
+        for q in range(batch.count):
+            if job.interrupted():
+                return
+            self.find_one(batch.Q, batch.start + q, batch.queries + q, scratch)
+
+    cdef void find_one(
+        self, const Matrix* Q, intp index, Query* query, char* scratch
+    ) noexcept nogil:
+        cdef intp i, n = self.X.n_rows, first = Q.indptr[index]
+        cdef Row row = Row(Q.indices + first, NULL, Q.indptr[index + 1] - first)
+        cdef double* shared = <double*>carve(&scratch, 8 * n)
+        cdef Vec[double] squares
+        row.values = <double*>carve(&scratch, 8 * row.count)
+        for i in range(row.count):
+            row.values[i] = stored_value(Q, first + i)
+        if not self.indexed:
+            for i in range(n):
+                self.measure_row(&row, i, query, scratch)
+            return
+        memset(shared, 0, 8 * round_up(n, DOUBLE_LANES))
+        if self.by_column.single:
+            _add_shared(self, <const float*>self.by_column.data, &row, shared)
+        else:
+            _add_shared(self, <const double*>self.by_column.data, &row, shared)
+        if self.metric.kind != COSINE:
+            self.screen(&row, shared, query, scratch)
+            return
+        for i from 0 <= i < n by DOUBLE_LANES:
+            squares = load_first(&self.sizes[i], min(<intp>DOUBLE_LANES, n - i))
+            store(shared + i, cosine_distance(load(shared + i), query.square, squares))
+        offer_run(&query.found, shared, 0, n)
+
+    cdef void screen(
+        self, const Row* row, double* shared, Query* query, char* scratch
+    ) noexcept nogil:
+        """Measure the rows whose lower bound is within the k-th upper bound."""
+        cdef intp i, first, count, n = self.X.n_rows, k = query.found.k
+        cdef double* lower = shared
+        cdef double* upper = <double*>carve(&scratch, 8 * n)
+        cdef Shortlist best = new_shortlist(
+            <Neighbor*>carve(&scratch, capacity_for(k) * sizeof(Neighbor)), k, INFINITY
+        )
+        cdef Vec[double] sizes, estimate, error
+        cdef double size = 0
+        cdef unsigned hits
+        for i in range(row.count):
+            size += row.values[i] * row.values[i] if self.metric.p == 2 else fabs(row.values[i])
+        for i from 0 <= i < n by DOUBLE_LANES:
+            sizes = splat(size) + load_first(&self.sizes[i], min(<intp>DOUBLE_LANES, n - i))
+            estimate = sizes - load(shared + i) - load(shared + i)
+            error = sizes * splat(CANCELLATION) + splat(UNDERFLOW)
+            store(lower + i, estimate - error)
+            store(upper + i, estimate + error)
+        if k:
+            offer_run(&best, upper, 0, n)
+            trim(&best)
+        for first from 0 <= first < n by DOUBLE_LANES:
+            # Put this way round, a bound that overflowed to NaN rules nothing out.
+            hits = ~lanes_less(splat(min(best.last.distance, query.bound)), load(lower + first))
+            hits &= (1 << min(<intp>DOUBLE_LANES, n - first)) - 1
+            while hits:
+                self.measure_row(row, first + lowest_bit(hits), query, scratch)
+                hits &= hits - 1
+
+    cdef void measure_row(
+        self, const Row* row, int index, Query* query, char* scratch
+    ) noexcept nogil:
+        """Line both rows up on the union of their columns, which makes a panel of one row."""
+        cdef Matrix X = self.X
+        cdef intp i = 0, j = X.indptr[index], stop = X.indptr[index + 1], n_cols = 0
+        cdef double* ours = <double*>carve(&scratch, 8 * (row.count + stop - j))
+        cdef double* theirs = <double*>scratch
+        cdef bint in_ours, in_theirs
+        while i < row.count and j < stop:
+            in_ours, in_theirs = row.columns[i] <= X.indices[j], X.indices[j] <= row.columns[i]
+            ours[n_cols], theirs[n_cols] = in_ours * row.values[i], in_theirs * stored_value(&X, j)
+            i, j, n_cols = i + in_ours, j + in_theirs, n_cols + 1
+        for i in range(i, row.count):
+            ours[n_cols], theirs[n_cols] = row.values[i], 0
+            n_cols += 1
+        for j in range(j, stop):
+            ours[n_cols], theirs[n_cols] = 0, stored_value(&X, j)
+            n_cols += 1
+        memset(theirs + n_cols, 0, 8 * STRIP)
+        cdef Panel panel = Panel(scratch, False, 1, n_cols, &index, 1)
+        query.values = ours
+        measure(&self.metric, &panel, query, 1)
+
+    cdef inline intp slot(self, int column) noexcept nogil:
+        """The row of `by_column` that lists this column, or -1."""
+        if not self.compressed:
+            return column
+        cdef intp middle, low = 0, high = self.columns.shape[0] - 1
+        while low < high:
+            middle = (low + high) // 2
+            if self.columns[middle] < column:
+                low = middle + 1
+            else:
+                high = middle
+        return low if self.columns[low] == column else -1
+
+
+cdef void _add_shared(
+    Postings index, const stored* values, const Row* row, double* shared
+) noexcept nogil:
+    """For each row, half of what the columns it shares with the query take off their sizes."""
+    cdef const int* rows = index.by_column.indices
+    cdef intp i, slot, position, start, stop
+    cdef double ours, theirs
+    for i in range(row.count):
+        ours, slot = row.values[i], index.slot(row.columns[i])
+        if slot < 0:
+            continue
+        start, stop = index.by_column.indptr[slot], index.by_column.indptr[slot + 1]
+        if index.metric.kind != MANHATTAN:
+            for position in range(start, stop):
+                shared[rows[position]] += ours * values[position]
+            continue
+        for position in range(start, stop):
+            theirs = values[position]
+            shared[rows[position]] += 0.5 * (fabs(ours) + fabs(theirs) - fabs(ours - theirs))
+
+
+cdef intp _longest_row(const Matrix* X) noexcept nogil:
+    cdef intp i, longest = 0
+    for i in range(X.n_rows):
+        longest = max(longest, X.indptr[i + 1] - X.indptr[i])
+    return longest

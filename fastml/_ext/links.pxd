@@ -1,0 +1,66 @@
+# From scores to predictions. Scores lie as scores[class * stride + row]: a lane holds a row.
+
+from .simd cimport (
+    Vec, intp, lanes, load, real, splat, store, stored, vexp, vlog, vmax, where_less,
+)
+
+cdef enum Link:
+    IDENTITY
+    ARGMAX
+    SOFTMAX
+    LOG_SOFTMAX
+    LOG_SUM_EXP
+
+
+cdef inline Link as_link(str name) except *:
+    return <Link><int>("identity", "argmax", "softmax", "log_softmax", "log_sum_exp").index(name)
+
+
+cdef inline void apply_link(
+    real* scores, intp k, intp stride, intp count, Link link, real* levels
+) noexcept nogil:
+    """In place. ARGMAX and LOG_SUM_EXP leave their one result in class 0's place.
+
+    `levels`, unless NULL, gets each row's log-sum-exp; under ARGMAX, its highest score.
+    """
+    cdef Vec[real] top, total, winner, v
+    cdef intp i = 0, c
+    while i < count:
+        top, winner, total = load(scores + i), splat(<real>0), splat(<real>0)
+        for c in range(1, k):
+            v = load(scores + c * stride + i)
+            winner = where_less(top, v, splat(<real>c), winner)
+            top = vmax(v, top)
+        if link == ARGMAX:
+            store(scores + i, winner)
+        else:
+            for c in range(k):
+                v = load(scores + c * stride + i) - top
+                store(scores + c * stride + i, vexp(v) if link == SOFTMAX else v)
+                total = total + vexp(v)
+            if levels or link == LOG_SUM_EXP:
+                top = top + vlog(total)
+            if link == LOG_SUM_EXP:
+                store(scores + i, top)
+            else:
+                total = splat(<real>1) / total if link == SOFTMAX else vlog(total)
+                for c in range(k):
+                    v = load(scores + c * stride + i)
+                    store(scores + c * stride + i, v * total if link == SOFTMAX else v - total)
+        if levels:
+            store(levels + i, top)
+        i += lanes(scores)
+
+
+cdef inline void write_rows(
+    const real* scores, intp k, intp stride, intp count, stored* out
+) noexcept nogil:
+    """Copy to a C-ordered (count, k) array."""
+    cdef intp i, c
+    if k == 1:
+        for i in range(count):
+            out[i] = <stored>scores[i]
+        return
+    for i in range(count):
+        for c in range(k):
+            out[i * k + c] = <stored>scores[c * stride + i]

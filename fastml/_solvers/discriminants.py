@@ -1,0 +1,120 @@
+"""Linear discriminants, from class means and the covariance that the classes share.
+
+Rank is decided on correlations, so the columns' units never enter. A whitener W, for which WᵀW is
+the covariance's inverse on its range, is kept as a list of factors: for wide data, their product
+would cost more than the rest of the fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh, svd
+
+from fastml._data.rows import Block
+from fastml._ext.gram import row_gram
+from fastml._solvers.gaussians import cholesky_whitener, inflation, leading_signs
+from fastml._solvers.moments import Moments
+from fastml._typing import Array
+
+# Stands for the logarithm of a zero prior. Two classes' scores are subtracted, so it is finite.
+IMPOSSIBLE = -1e300
+# A column that varies between classes but within none gets this share of its variance.
+SEPARATOR_SHARE = 1e-6
+
+
+class Discriminants(NamedTuple):
+    centre: Array  # (d,): the mean of the classes' means, weighted by the priors
+    coef: Array  # (k, d)
+    intercept: Array  # (k,)
+    directions: Array  # (d, min(k - 1, d)), each of unit variance within classes
+    variances: Array  # between classes, along each direction, descending
+
+
+def discriminants(summary: Moments, priors: Array, whitener: list[Array]) -> Discriminants:
+    origin = summary.mean[priors.argmax()]
+    gaps = summary.mean_from(origin) * (summary.weight > 0)[:, None]
+    step = priors @ gaps
+    white = gaps - step
+    for factor in reversed(whitener):
+        white = white @ factor.T
+    n_directions = min(len(priors) - 1, len(origin))
+
+    axes, variances = np.zeros((n_directions, white.shape[1])), np.zeros(n_directions)
+    if white.size:
+        loadings, spreads, found = svd(white * np.sqrt(priors)[:, None], full_matrices=False)
+        found *= leading_signs(loadings.T[:, ::-1])[:, None]  # later classes lie further along
+        axes[: len(found)] = found[:n_directions]
+        variances[: len(found)] = spreads[:n_directions] ** 2
+
+    coef = white
+    for factor in whitener:
+        coef, axes = coef @ factor, axes @ factor
+    log_priors = np.log(priors, where=priors > 0, out=np.full(len(priors), IMPOSSIBLE))
+    intercept = log_priors - np.square(white).sum(axis=1) / 2 - coef @ (origin + step)
+    return Discriminants(origin + step, coef, intercept, axes.T, variances)
+
+
+def credit_separators(covariance: Array, summary: Moments) -> None:
+    """Give a little variance, in place, to columns that alone tell the classes apart.
+
+    They would otherwise lie outside the covariance's range, and be ignored.
+    """
+    flat = np.flatnonzero(covariance.diagonal() == 0)
+    if len(flat):
+        means = summary.mean[summary.weight > 0][:, flat]
+        covariance[flat, flat] = SEPARATOR_SHARE * (means - means[0]).var(axis=0)
+
+
+def covariance_whitener(covariance: Array, tol: float) -> list[Array]:
+    """Directions whose standard deviation, in standard units, is at most `tol` are dropped."""
+    live = np.flatnonzero(covariance.diagonal())
+    whitener = np.zeros((len(live), len(covariance)))
+    if not len(live):
+        return [whitener]
+    covariance = covariance[live][:, live]
+    triangle = cholesky_whitener(covariance)
+    if triangle is not None and inflation(covariance, triangle) * _cutoff(tol, len(live)) < 1:
+        whitener[:, live] = triangle
+        return [whitener]
+    scales = _inverse_deviations(covariance.diagonal())
+    variances, axes = _leading_pairs(covariance * scales * scales[:, None], tol)
+    whitener[: len(axes), live] = axes / np.sqrt(variances)[:, None] * scales
+    return [whitener[: len(axes)]]
+
+
+def covariance_root(covariance: Array) -> Array:
+    """A matrix R for which RᵀR is `covariance`, which may be singular."""
+    scales = _inverse_deviations(covariance.diagonal())
+    variances, axes = _leading_pairs(covariance * scales * scales[:, None], 0)
+    return np.sqrt(variances)[:, None] * axes * np.sqrt(covariance.diagonal())
+
+
+def class_deviations(block: Block, summary: Moments) -> Array:
+    """The root of the pooled covariance that has a row for each row of X."""
+    root = block.X - summary.mean[block.y]
+    root -= summary.remainder[block.y]
+    shares = (1 if block.weight is None else block.weight[:, None]) / summary.weight.sum()
+    root *= np.sqrt(shares)
+    return root
+
+
+def root_whitener(root: Array, variances: Array, tol: float) -> list[Array]:
+    """`covariance_whitener` of ``root.T @ root``, whose diagonal is `variances`."""
+    scales = _inverse_deviations(variances)
+    spectrum, axes = _leading_pairs(row_gram(root, None, scales), tol)
+    return [axes / spectrum[:, None], root * scales * scales]
+
+
+def _inverse_deviations(variances: Array) -> Array:
+    return np.divide(1, np.sqrt(variances), where=variances > 0, out=np.zeros(len(variances)))
+
+
+def _cutoff(tol: float, largest: float) -> float:
+    """The variance up to which a direction is dropped: never below rounding level."""
+    return max(tol * tol, 8 * np.finfo(np.float64).eps * largest)
+
+
+def _leading_pairs(gram: Array, tol: float) -> tuple[Array, Array]:
+    values, vectors = eigh(gram, driver="evd", check_finite=False)
+    kept = values > _cutoff(tol, values[-1])
+    return values[kept], vectors.T[kept]

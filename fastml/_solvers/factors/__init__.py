@@ -1,0 +1,1 @@
+"""Maximum-likelihood factor analysis: the likelihood, two methods, their starts, and rotations."""

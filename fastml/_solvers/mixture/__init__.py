@@ -1,0 +1,1 @@
+"""Gaussian mixtures: the model and its M-step, the starts, and batch and online EM."""

@@ -12,11 +12,13 @@ from libc.string cimport memset
 
 from .gram cimport add_gram
 from .losses cimport SOFTMAX, Loss, Terms, as_loss, evaluate
-from .matrix cimport Matrix, as_matrix, load_rows, stored_value, values_per_row
-from .scores cimport PAD, add_multiple, dense_scores, scatter, sparse_scores, square
+from .matrix cimport Matrix, as_matrix, load_rows, stored_value, value_bytes, values_per_row
+from .scores cimport (
+    PAD, add_multiple, dense_scores, exponentiate, scatter, sparse_scores, square,
+)
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, intp, lane_sum, lanes_less, load, lowest_bit, muladd, round_up,
-    splat, store, vexp, vlog1p, vmax, vmin, where_equal, where_less,
+    splat, store, vlog1p, vmax, vmin, where_equal, where_less,
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport multiply
@@ -126,7 +128,11 @@ cdef class _LossPass(Job):
         if not X.sparse:
             if squared:
                 square(chunk.rows, chunk.count * self.stride)
-            dense_scores(chunk.rows, chunk.count, theta, k, self.stride, out, height)
+            dense_scores(
+                chunk.rows, chunk.count, theta, k, self.stride, out, height,
+                X.data + (chunk.start + 2 * height) * X.row_stride * value_bytes(&X),
+                value_bytes(&X) if X.col_stride == 1 and not squared else 0,
+            )
             return
         for c in range(k):
             for i in range(height):
@@ -194,36 +200,39 @@ cdef class _LossPass(Job):
 
     cdef double softmax(self, Chunk* chunk) noexcept nogil:
         """The true class's 1 - p comes from the others' sum, so it is accurate when tiny."""
-        cdef intp i, c, k = self.k, height = self.height
-        cdef double* scores
-        cdef double* slopes
-        cdef Vec[double] y, z, p, top, own, others, rest, weight, inverse
+        cdef intp i, c, k = self.k, height = self.height, count = chunk.count
+        cdef const int* codes = self.codes + chunk.start
+        cdef double* scores = chunk.scores
+        cdef double* slopes = chunk.slopes
+        cdef double* targets = chunk.targets
+        cdef Vec[double] y, p, top, own, others, rest, weight, inverse
         cdef Vec[double] zero = splat(0.0), one = splat(1.0), total = zero
-        for i in range(chunk.count):
-            chunk.targets[i] = self.codes[chunk.start + i]
-        for i from 0 <= i < chunk.count by DOUBLE_LANES:
-            scores, slopes = chunk.scores + i, chunk.slopes + i
-            y, weight = load(chunk.targets + i), load(chunk.weights + i)
-            top, own, others, rest = load(scores), zero, zero, zero
-            for c in range(1, k):
-                top = vmax(top, load(scores + c * height))
+        for i in range(count):
+            targets[i] = codes[i]
+        for i from 0 <= i < count by DOUBLE_LANES:
+            y, top, own = load(targets + i), load(scores + i), zero
             for c in range(k):
-                z = load(scores + c * height) - top
-                p = vexp(z)
-                store(scores + c * height, p)
-                own = where_equal(y, splat(<double>c), z, own)
+                top = vmax(top, load(scores + c * height + i))
+                own = where_equal(y, splat(<double>c), load(scores + c * height + i), own)
+            for c in range(k):
+                store(scores + c * height + i, load(scores + c * height + i) - top)
+            total = muladd(load(chunk.weights + i), top - own, total)
+        exponentiate(scores, k * height)
+        for i from 0 <= i < count by DOUBLE_LANES:
+            y, weight, own, others = load(targets + i), load(chunk.weights + i), zero, zero
+            for c in range(k):
+                p = load(scores + c * height + i)
+                own = where_equal(y, splat(<double>c), p, own)
                 others = others + where_equal(y, splat(<double>c), zero, p)
-                rest = where_equal(y, splat(<double>c), p - one, rest)
-            rest = rest + others
-            total = muladd(weight, vlog1p(rest) - own, total)
-            inverse = one / (one + rest)
+            inverse = one / (own + others)
+            total = muladd(weight, vlog1p(own - one + others), total)
             others = others * inverse
             for c in range(k):
-                p = load(scores + c * height) * inverse
-                store(scores + c * height, p)
-                store(slopes + c * height, weight * where_equal(y, splat(<double>c), -others, p))
+                p = load(scores + c * height + i) * inverse
                 rest = where_equal(y, splat(<double>c), others, vmax(zero, one - p))
-                store(slopes + (k + c) * height, weight * p * rest)
+                store(scores + c * height + i, p)
+                store(slopes + c * height + i, weight * where_equal(y, splat(<double>c), -rest, p))
+                store(slopes + (k + c) * height + i, weight * p * rest)
         return lane_sum(total)
 
     cdef void add_dense(self, Chunk* chunk, double* sums) noexcept nogil:

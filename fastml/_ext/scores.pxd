@@ -3,8 +3,8 @@
 from libc.float cimport DBL_MAX
 
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, load, load_first, muladd, prefetch, splat, store,
-    store_first, stored, sum_each, vmin,
+    DOUBLE_LANES, Vec, ceil_div, inlined, intp, load, load_first, muladd, prefetch, splat, store,
+    store_first, stored, sum_each, vexp, vmin,
 )
 from .tiles cimport clear_tile
 
@@ -13,40 +13,58 @@ cdef enum:
 
 
 cdef inline inlined _dense_tile(
-    int n_scores, const double* rows, const double* weights, intp stride, double* out, intp height
+    int n_scores, const double* rows, const double* weights, intp stride, double* out, intp height,
+    const char** upcoming, intp quota,
 ) noexcept nogil:
     """Dot products of a vector's worth of rows with one to three rows of weights."""
     cdef Vec[double] sums[3 * DOUBLE_LANES]
     cdef Vec[double] x
-    cdef intp j
+    cdef intp j, offset
+    cdef const char* ahead = upcoming[0]
     cdef int i, c
     clear_tile(&sums[0], n_scores * DOUBLE_LANES)
     for j from 0 <= j < stride by DOUBLE_LANES:
+        for offset from 0 <= offset < quota by 64:
+            prefetch(ahead + offset)
+        ahead += quota
         for i in range(DOUBLE_LANES):
             x = load(rows + i * stride + j)
             for c in range(n_scores):
                 sums[c * DOUBLE_LANES + i] = muladd(
                     x, load(weights + c * stride + j), sums[c * DOUBLE_LANES + i]
                 )
+    upcoming[0] = ahead
     for c in range(n_scores):
         store(out + c * height, sum_each(&sums[c * DOUBLE_LANES]))
 
 
 cdef inline void dense_scores(
     const double* rows, intp count, const double* weights, intp k, intp stride,
-    double* out, intp height,
+    double* out, intp height, const char* upcoming, intp value_bytes,
 ) noexcept nogil:
-    cdef intp i, c
+    """Meanwhile it prefetches as many values of `value_bytes` each from `upcoming` on."""
+    cdef intp i, c, quota = ceil_div(DOUBLE_LANES * DOUBLE_LANES * value_bytes, ceil_div(k, 3))
+    cdef const double* x
     cdef const double* w
     for c from 0 <= c < k by 3:
-        w = weights + c * stride
         for i from 0 <= i < count by DOUBLE_LANES:
+            x, w = rows + i * stride, weights + c * stride
             if k - c >= 3:
-                _dense_tile(3, rows + i * stride, w, stride, out + c * height + i, height)
+                _dense_tile(3, x, w, stride, out + c * height + i, height, &upcoming, quota)
             elif k - c == 2:
-                _dense_tile(2, rows + i * stride, w, stride, out + c * height + i, height)
+                _dense_tile(2, x, w, stride, out + c * height + i, height, &upcoming, quota)
             else:
-                _dense_tile(1, rows + i * stride, w, stride, out + c * height + i, height)
+                _dense_tile(1, x, w, stride, out + c * height + i, height, &upcoming, quota)
+
+
+cdef inline void exponentiate(double* values, intp count) noexcept nogil:
+    """Two vectors at a time, since each is one long chain of operations."""
+    cdef Vec[double] first, second
+    cdef intp i
+    for i from 0 <= i < count by 2 * DOUBLE_LANES:
+        first, second = vexp(load(values + i)), vexp(load(values + i + DOUBLE_LANES))
+        store(values + i, first)
+        store(values + i + DOUBLE_LANES, second)
 
 
 cdef inline void square(double* values, intp count) noexcept nogil:

@@ -19,7 +19,7 @@ from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth.curvature import Diagonal, require_representable
 from fastml._solvers.smooth.directions import Directions
 from fastml._solvers.smooth.inference import is_separable, warn_separable
-from fastml._solvers.smooth.newton import NOISE, VANISHED
+from fastml._solvers.smooth.newton import NOISE, UNMEASURABLE, VANISHED
 from fastml._solvers.smooth.plans import affordable, list_plans
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
@@ -61,7 +61,7 @@ def gradient_descent(
         point = problem.evaluate(theta if start is None else problem.parameters(start))
         null_value = problem.origin_value()
         ceiling = max(point.value, null_value)
-        require_representable(np.array([point.value, null_value]))
+        require_representable(point.value + null_value)
         judge = _Judge(problem, VANISHED * null_value)
         rtol, n_iter, last_rise, last_peak, done = relative_accuracy(tol), 0, 0, 0.0, False
 
@@ -87,7 +87,7 @@ def gradient_descent(
             raise _divergence(learning_rate, n_iter)
         if is_separable(problem, point.theta, point.gradient):
             warn_separable()
-        elif not done and not judge.is_optimal(point, n_iter, rtol):
+        elif not done and not judge.is_optimal(point, n_iter, max(rtol, UNMEASURABLE)):
             advice = "Lower learning_rate." if oscillates else "Increase max_iter."
             warn_unconverged("Gradient descent", max_iter, advice)
     fit = problem.fit(point.theta, n_iter)

@@ -62,8 +62,11 @@ class Objective:
 
 
 def relative_accuracy(tol: float) -> float:
-    """How far above the optimum a smooth fit may stop: 1e-6 at the usual ``tol`` of 1e-4."""
-    return max(tol / 100, 1e-16)
+    """How far above the optimum a smooth fit may stop: 1e-6 at the usual ``tol`` of 1e-4.
+
+    Below that it falls as the square, so that the error of the weights falls in proportion.
+    """
+    return min(tol / 100, 100 * tol * tol)
 
 
 def summed_loss(rows: Rows, loss: Loss, coef: Array, intercept: Array) -> float:

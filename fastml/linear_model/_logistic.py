@@ -77,7 +77,7 @@ class LogisticModel(SoftmaxClassifier, SparsifiableMixin, ObjectiveMixin, Iterat
 
     @staticmethod
     def _attributes(fit: LinearFit, dtype: Any = np.float64) -> dict[str, Array]:
-        if dtype is FLOAT32:
+        if dtype == FLOAT32:
             return {"coef_": fit.coef.astype(dtype), "intercept_": fit.intercept.astype(dtype)}
         return {"coef_": fit.coef, "intercept_": fit.intercept}
 
@@ -101,7 +101,8 @@ class LogisticRegression(LogisticModel):
     dual : bool, default=False
         Has no effect: the answer is the same.
     tol : float, default=1e-4
-        The fit stops once the objective is within ``tol / 100`` of its minimum, relatively.
+        The fit stops once the objective is within ``min(tol / 100, 100 * tol**2)`` of its
+        minimum, relatively.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     intercept_scaling : float, default=1

@@ -80,7 +80,7 @@ def expectation_maximisation(root: Array, noise: Array, k: int) -> Steps:
         yield Estimate(discrepancy, loadings, noise), remaining
 
         loadings = np.linalg.solve(factors.T @ factors + posterior, factors.T @ root)
-        residuals = np.square(root - factors @ loadings) .sum(axis=0)
+        residuals = np.square(root - factors @ loadings).sum(axis=0)
         noise = np.maximum(residuals + (posterior @ loadings * loadings).sum(axis=0), NOISE_FLOOR)
         previous, previous_fall = discrepancy, fall
 

@@ -1,23 +1,28 @@
 """Models of the Hessian, from its diagonal to the whole matrix."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastml._ext.coordinate import Penalty
 from fastml._ext.gram import mirror
+from fastml._ext.hessians import regularise, softmax_hessian
 from fastml._ext.margins import Order
 from fastml._solvers.lasso.quadratic import GramQuadratic
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
 
 DAMPING = 1e-13  # of the diagonal, so that collinear columns can be factorised
-FLAT = 1e-300  # stands in for the curvature of a column of zeros, whose gradient is zero too
+# A parameter without curvature has no gradient either, and is held still by a huge one.
+FLAT, RIGID = 1e-307, 1e307
 
 
-def require_representable(sums: Array) -> None:
-    if not sums.max() < np.inf:
+def require_representable(total: float) -> None:
+    if not abs(total) < RIGID:
         raise ValueError("X, y or the weights hold values whose squares overflow. Rescale them.")
 
 
@@ -42,17 +47,18 @@ class Diagonal(Model):
     """Exact if the columns, once centred, were uncorrelated."""
 
     def __init__(self, problem: Problem, sums: Array, floor: float = 0.0) -> None:
-        require_representable(sums)
+        require_representable(sums.max())
         k = problem.shape[1]
         first, second = sums[:, :k], sums[:, k:]
         self.problem = problem
-        self.means = np.divide(first, np.maximum(first[-1], FLAT), order="C")
+        total = np.where(first[-1] > 0, first[-1], np.inf)  # zero without an intercept
+        self.means = np.divide(first, total, order="C")
         self.means[-1] = 0
         spreads = np.multiply(second, 1 + DAMPING, order="C")
         spreads -= self.means * first
         spreads += problem.l2
         spreads[:-1] += floor
-        np.maximum(spreads, FLAT, out=spreads)
+        spreads[spreads < FLAT] = RIGID
         self.inverse = np.reciprocal(spreads, out=spreads)
 
     def centred(self, gradient: Array) -> Array:
@@ -79,32 +85,25 @@ class Factored(Model):
 
     def __init__(self, problem: Problem, order: Order, grams: Array) -> None:
         self.problem, self.coupled = problem, order is Order.PAIRS
-        blocks = [softmax_hessian(grams, problem.shape[1])] if self.coupled else grams
-        l2 = problem.l2
         if self.coupled:
-            l2 = np.broadcast_to(l2, problem.shape).reshape(-1, 1, order="F")
-        self.matrices = [
-            self._prepare(block, l2[:, score % l2.shape[1]])
-            for score, block in enumerate(blocks)
-        ]
+            l2 = np.broadcast_to(problem.l2, problem.shape).ravel("F")
+            self.matrices = [self._prepare(partial(softmax_hessian, grams, problem.shape[1]), l2)]
+        else:
+            strengths = cycle(problem.l2.T)
+            self.matrices = [self._prepare(gram.copy, l2) for gram, l2 in zip(grams, strengths)]
 
-    def _prepare(self, block: Array, l2: Array) -> Array:
+    def _prepare(self, assemble: Callable[[], Array], l2: Array) -> Array:
         """The Cholesky factor, or under an L1 penalty the symmetric matrix itself."""
-        damping = DAMPING
+        damping, is_smooth = DAMPING, self.problem.l1 is None
         while True:
-            matrix = block.copy()
-            diagonal = matrix.ravel()[:: len(matrix) + 1]
-            diagonal *= 1 + damping
-            diagonal += l2
-            diagonal += FLAT
-            if self.problem.l1 is not None:
-                require_representable(diagonal)
+            matrix = assemble()
+            require_representable(regularise(matrix, l2, damping, FLAT, RIGID if is_smooth else FLAT))
+            if not is_smooth:
                 mirror(matrix)
                 return matrix
             factor, failed = dpotrf(matrix.T, False, False, True)
             if not failed:
                 return factor
-            require_representable(block.diagonal())
             damping *= 100
 
     def _solve(self, gradient: Array) -> Array:
@@ -132,18 +131,3 @@ class Factored(Model):
 
     def _joined(self, parts: list[Array] | Array) -> Array:
         return np.reshape(parts, self.problem.shape[::-1]).T.copy()
-
-
-def softmax_hessian(grams: Array, k: int) -> Array:
-    """The lower triangle, class by class, from the Gram matrix of each pair of classes."""
-    width = grams.shape[1]
-    hessian = np.zeros((k, width, k, width))
-    classes = np.arange(k)
-    own = np.zeros((k, width, width))
-    for a in range(1, k):
-        pairs = np.tril(grams[a * (a - 1) // 2 :][:a])
-        own[a] += pairs.sum(axis=0)
-        own[:a] += pairs
-        hessian[a, :, :a] = -(pairs + np.triu(pairs.transpose(0, 2, 1), 1)).transpose(1, 0, 2)
-    hessian[classes, :, classes] = own
-    return hessian.reshape(k * width, k * width)

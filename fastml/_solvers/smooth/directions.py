@@ -34,7 +34,7 @@ class Directions:
         """The step to subtract, and the decrement: the objective's rate of fall along it."""
         problem = self.problem
         if problem.l1 is None:
-            step = _two_loops(point.gradient, self.pairs, model.solve)
+            step = two_loops(point.gradient, self.pairs, model.solve)
             return step, float(np.vdot(step, point.gradient))
         if isinstance(model, Factored):
             target = model.proximal_target(point, accuracy)
@@ -54,12 +54,12 @@ class Directions:
             move = move * free
             if (product := float(np.vdot(move, change))) > 0:
                 pairs.append((move, change * free, product))
-        step = _two_loops(steepest, pairs, partial(model.solve_among, free))
+        step = two_loops(steepest, pairs, partial(model.solve_among, free))
         step[at_zero & (step * steepest <= 0)] = 0
         return step, float(np.vdot(step, steepest))
 
 
-def _two_loops(
+def two_loops(
     gradient: Array, pairs: deque[Pair] | list[Pair], solve: Callable[[Array], Array]
 ) -> Array:
     if not pairs:

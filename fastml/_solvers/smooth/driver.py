@@ -18,10 +18,9 @@ from fastml._typing import Array
 
 UNTHREADED_SIZE = 60  # BLAS starts no threads for so few parameters
 
-SAMPLE_STRIDE = 16
 SAMPLE_VALUES = 1 << 21  # the sample is a copy
-ROWS_PER_PARAMETER = 20  # with fewer, a sample's optimum is a poor start
-FEWEST_SAMPLED = 1000  # with fewer, calls cost more than rows
+ROWS_PER_PARAMETER = 10  # with fewer, a sample's optimum is a poor start
+FEWEST_SAMPLED = 2000  # with fewer, calls cost more than rows
 ROUGH = 1e-3  # relative accuracy of a fit that is only a start
 ROUGH_ITERATIONS = 12
 
@@ -45,16 +44,17 @@ def minimise(
     problem = Problem(rows, objective, n_scores, fit_intercept)
     rtol = relative_accuracy(tol)
     with serial_blas if (rows.n_features + 1) * n_scores > UNTHREADED_SIZE else nullcontext():
-        if start is None:
-            start = _start_from_sample(rows, objective, problem)
+        spent = 0
+        if start is None and (pilot := _fit_sample(rows, objective, problem)):
+            start, spent = pilot.fit(), pilot.n_steps
         if problem.l1 is not None and rows.n_features >= WIDE:
             fit, converged = _on_working_sets(
                 rows, objective, problem, start, rtol, max_iter, progress
             )
         else:
-            newton = Newton(problem, start, rtol)
+            newton = Newton(problem, start, rtol, spent)
             converged, fit = newton.run(max_iter, progress), newton.fit()
-            if is_separable(problem, newton.point.theta, newton.step):
+            if is_separable(problem, newton.point.theta, newton.drift):
                 warn_separable()
                 return fit
     if not converged:
@@ -63,11 +63,12 @@ def minimise(
     return fit
 
 
-def _start_from_sample(rows: Rows, objective: Objective, problem: Problem) -> LinearFit | None:
+def _fit_sample(rows: Rows, objective: Objective, problem: Problem) -> Newton | None:
     """Most of Newton's steps only get near the optimum, and a few rows show the way."""
     width, k = problem.shape
-    size = min(rows.n_rows // SAMPLE_STRIDE, SAMPLE_VALUES // width)
-    if size < FEWEST_SAMPLED or size < ROWS_PER_PARAMETER * width * k:
+    needed = max(FEWEST_SAMPLED, ROWS_PER_PARAMETER * width * k)
+    size = min(max(rows.n_rows // 32, 2 * needed), rows.n_rows // 8, SAMPLE_VALUES // width)
+    if size < needed:
         return None
     sample = MemoryRows(rows.take(np.linspace(0, rows.n_rows - 1, size).astype(np.intp)))
     if sample.total_weight == 0:
@@ -76,7 +77,7 @@ def _start_from_sample(rows: Rows, objective: Objective, problem: Problem) -> Li
     scaled = replace(objective, scale=scale, mean=False)
     newton = Newton(Problem(sample, scaled, k, problem.fit_intercept), None, ROUGH)
     newton.run(ROUGH_ITERATIONS, Progress())
-    return newton.fit()
+    return newton
 
 
 def _on_working_sets(

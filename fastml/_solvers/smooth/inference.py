@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._data.rows import Rows
+from fastml._ext.hessians import softmax_hessian
 from fastml._ext.margins import Order
 from fastml._solvers.objective import LinearFit, Objective
-from fastml._solvers.smooth.curvature import softmax_hessian
 from fastml._solvers.smooth.problem import Problem
 from fastml._typing import Array
 
@@ -17,18 +17,18 @@ STRAY = 1e-4  # of one margin: what rounding may leave on the wrong side
 SINGULAR = 1e-13  # of the largest eigenvalue of the Hessian with a unit diagonal
 
 
-def is_separable(problem: Problem, theta: Array, last_step: Array | None) -> bool:
-    """Whether the unpenalised loss falls for ever along `theta`, or the way Newton last went."""
-    if problem.least_l2 > 0 or problem.l1 is not None or last_step is None:
+def is_separable(problem: Problem, theta: Array, drift: Array | None) -> bool:
+    """Whether the unpenalised loss falls for ever along `theta`, or against the step `drift`."""
+    if problem.least_l2 > 0 or problem.l1 is not None:
         return False
-    if problem.loss.name not in ("log_loss", "softmax"):
+    if not problem.is_logistic:
         return False
     row_weight = problem.rows.total_weight / problem.rows.n_rows
 
     def wrong_margins(direction: Array) -> float:
         return problem.sums(FAR * direction, Order.VALUE)[0] / (FAR * row_weight)
 
-    for direction in (theta, -last_step):
+    for direction in (theta,) if drift is None else (theta, -drift):
         wrong = wrong_margins(direction)
         if wrong < STRAY and wrong_margins(-direction) > max(wrong / STRAY, STRAY):
             return True

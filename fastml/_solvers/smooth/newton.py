@@ -9,7 +9,7 @@ from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress
 from fastml._solvers.smooth.curvature import Factored, Model, require_representable
 from fastml._solvers.smooth.directions import Directions
-from fastml._solvers.smooth.plans import Plan, affordable, list_plans
+from fastml._solvers.smooth.plans import MAX_STEPS, Plan, affordable, list_plans
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
 
@@ -18,21 +18,25 @@ UNMEASURABLE = 1e-12  # a change this small is judged by slopes, as values are t
 NOISE = 1e-20  # a decrement this small is the gradient's rounding
 VANISHED = 1e-10  # of its value with no weights: accuracy is relative to no less than this
 
+MOST_EXPLAINED = 0.6  # beyond this R², stretching the first step overshoots as often as not
 SUFFICIENT = 1e-4  # Armijo's share of the predicted fall
-MAX_BACKTRACKS = 30
-QUADRATIC = 0.2  # the slope may keep this share over a Newton step whose model is believed
+STEEP = 0.7  # Wolfe's share of the first slope
+MAX_TRIALS = 30
+QUICK = 0.1  # ratio of one decrement to the last
+QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model is believed
 
 
 class Newton:
     """An iteration builds a model of the Hessian and takes one or more steps with it."""
 
-    def __init__(self, problem: Problem, start: LinearFit | None, rtol: float) -> None:
+    def __init__(self, problem: Problem, start: LinearFit | None, rtol: float, spent: int = 0) -> None:
+        """`spent` is how many steps a like problem took, which is a guide to what this needs."""
         self.problem, self.rtol = problem, rtol
         self.plans = list_plans(problem)
-        self.plan = affordable(self.plans, 0)
+        self.plan = affordable(self.plans, spent)
         self.directions = Directions(problem)
-        self.n_iter = self.n_steps = 0
-        self.step: Array | None = None
+        self.n_iter, self.n_steps = 0, spent
+        self.drift: Array | None = None  # the last step, unless the slope vanished over it
         self.decrement = inf
         self.undershoot = 0.0  # how much longer the last Newton step should have been
         self.converged = self.stuck = False
@@ -44,8 +48,7 @@ class Newton:
         if start is None or not self.point.value <= null_value:
             self.point = problem.evaluate(problem.origin(), self.plan.lead_in)
             null_value = self.point.value
-        if not null_value < inf:
-            require_representable(np.array(null_value))
+        require_representable(null_value)
         self.floor = VANISHED * null_value
 
     def fit(self) -> LinearFit:
@@ -69,45 +72,52 @@ class Newton:
         self.plan = affordable(self.plans, self.n_steps + n_steps)
         if plan.distrust == 1:
             self.directions.pairs.clear()
-        for taken in range(n_steps):
-            is_last = taken == n_steps - 1
-            if not self._advance(model, plan if taken == 0 else None, is_last):
+        for taken in range(MAX_STEPS):
+            if not self._advance(model, plan, taken == 0, taken + 1 >= n_steps):
                 break
 
-    def _advance(self, model: Model, fresh: Plan | None, is_last: bool) -> bool:
-        """Take a step; False ends the iteration. `fresh` is the plan of a model built just here."""
+    def _advance(self, model: Model, plan: Plan, is_fresh: bool, is_due: bool) -> bool:
+        """Take a step, and say whether to keep the model. It `is_due` once it has paid its way."""
         problem, point = self.problem, self.point
         size = max(point.value, self.floor)
         target = self.rtol * size
         accuracy = max(target, min(self.decrement, size) / 10) / 100
         step, decrement = self.directions.propose(model, point, accuracy)
         if decrement != decrement:
-            require_representable(step)
-        is_close = decrement <= 2 * target
+            require_representable(decrement)
+        is_close, is_tiny = decrement <= 2 * target, decrement <= UNMEASURABLE * size
         if is_close and problem.duality_gap(point) <= target:
             self.converged = True
             return False
-        is_newton = fresh is not None and fresh.distrust == 1
+        is_newton = is_fresh and plan.distrust == 1
         if decrement <= NOISE * size or (
-            fresh is not None and not is_newton and fresh.distrust * decrement <= 2 * target
+            is_fresh and not is_newton and plan.distrust * decrement <= 2 * target
         ):
-            self.converged = fresh is not None
+            # The remembered steps can shrink the decrement too, so the model alone must agree.
+            if is_fresh and self.directions.pairs:
+                self.directions.pairs.clear()
+                return self._advance(model, plan, is_fresh, is_due)
+            self.converged = is_fresh
             return False
 
+        # A dear model is kept for as long as it gains digits quickly.
+        is_quick = decrement < QUICK * min(self.decrement, size)
+        is_last = is_due and not (is_quick and plan.cost > 1)
         length = 1.0
         if is_newton and problem.l1 is None:
-            length += self.undershoot * min(1.0, 2 * sqrt(decrement / self.decrement))
+            length = self._stretch(decrement)
         order = self.plan.lead_in if is_last and not (is_close and is_newton) else Order.GRADIENT
         keep_signs = problem.l1 is not None and not isinstance(model, Factored)
         found = line_search(problem, point, step, decrement, length, order, keep_signs)
         if found is None:
-            self.stuck = fresh is not None and not self.directions.pairs
-            self.converged = self.stuck and is_close
+            self.stuck = is_fresh and not self.directions.pairs
+            self.converged = self.stuck and (is_close or is_tiny)
             self.directions.pairs.clear()
             return False
 
         self.point, length = found
-        self.step, self.decrement, self.undershoot = step, decrement, 0.0
+        is_falling = decrement <= self.decrement
+        self.drift, self.decrement, self.undershoot = step, decrement, 0.0
         self.n_steps += 1
         if not is_last or self.plan.distrust > 1:
             self.directions.remember(point, self.point)
@@ -115,9 +125,21 @@ class Newton:
             # A far outlier's curvature can hide all else, yet fade within a step. So the
             # decrement counts only where the slope vanished as the model said it would.
             slope_left = float(np.vdot(step, problem.steepest(self.point))) / decrement
-            self.converged = is_close and slope_left < QUADRATIC
+            if slope_left < QUADRATIC:
+                self.converged, self.drift = is_close or is_tiny, None
+            elif slope_left > 1 - QUADRATIC:  # flatter than the damping: nothing more can be done
+                self.converged = is_tiny and is_falling
             self.undershoot = max(length / (1 - min(slope_left, 0.5)) - 1, 0.0)
-        return not self.converged
+        return not (self.converged or is_last)
+
+    def _stretch(self, decrement: float) -> float:
+        """Curvature falls as the fit improves, so Newton's steps fall short. Make up for it."""
+        problem = self.problem
+        if self.n_steps or not problem.is_logistic:
+            return 1 + self.undershoot * min(1.0, sqrt(decrement / self.decrement))
+        # From zero the step is a least-squares fit, short by 1 - R² if the classes are Gaussian.
+        explained = decrement / problem.rows.total_weight / max(problem.shape[1] - 1, 1)
+        return 1 / (1 - min(explained, MOST_EXPLAINED))
 
 
 def line_search(
@@ -129,10 +151,15 @@ def line_search(
     order: Order,
     keep_signs: bool,
 ) -> tuple[Point, float] | None:
-    """Shorten `length` until subtracting that much of `step` lowers the objective enough."""
+    """Shorten `length` until subtracting that much of `step` lowers the objective enough.
+
+    Once a length has failed, look on between it and the best while the slope stays steep.
+    Whatever stopped the step must show in the next Hessian, or it would stop the next one too.
+    """
     if not keep_signs:  # the objective cannot fall below zero
         length = min(length, 4 * point.value / decrement)
-    for _ in range(MAX_BACKTRACKS):
+    found, too_long = None, inf
+    for _ in range(MAX_TRIALS):
         theta = step * -length
         theta += point.theta
         predicted = length * decrement
@@ -148,7 +175,16 @@ def line_search(
             mean_gradient = (point.gradient + trial.gradient) / 2
             change = problem.first_order_change(point.theta, theta, mean_gradient)
         if change <= -SUFFICIENT * predicted:
-            return trial, length
-        vertex = predicted / (2 * (predicted + change)) if change < inf else 0.0
-        length *= min(max(vertex, 0.1 if change < 100 * point.value else 1e-3), 0.5)
-    return None
+            found = trial, length
+            if too_long == inf or keep_signs:
+                break
+            if problem.first_order_change(point.theta, theta, trial.gradient) > -STEEP * predicted:
+                break
+        else:
+            too_long, order = length, Order.GRADIENT
+        if found:
+            length = (found[1] + too_long) / 2
+        else:
+            vertex = predicted / (2 * (predicted + change)) if change < inf else 0.0
+            length *= min(max(vertex, 0.1), 0.5)
+    return found

@@ -40,6 +40,7 @@ class Problem:
         self.shape = rows.n_features + 1, n_scores
         self.factor = objective.loss_factor(rows)
         self.is_softmax = self.loss.name == "softmax"
+        self.is_logistic = self.is_softmax or self.loss.name == "log_loss"
 
         l2, l1 = objective.penalty
         self.l2 = self._per_parameter(l2)

@@ -1,0 +1,6 @@
+from fastml._typing import Array
+
+def softmax_hessian(grams: Array, k: int) -> Array: ...
+def regularise(
+    matrix: Array, l2: Array, damping: float, flat: float, replacement: float
+) -> float: ...

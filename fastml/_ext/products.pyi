@@ -9,5 +9,6 @@ def project(
     shift: Array | None = None,  # (n_features,)
     link: Literal["identity", "argmax", "softmax", "log_softmax"] = "identity",
     single: bool = False,
+    threshold: float | None = None,
 ) -> Array: ...
 def back_project(X: Matrix, R: Array, shift: Array | None = None) -> Array: ...

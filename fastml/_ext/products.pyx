@@ -10,8 +10,8 @@ from .matrix cimport (
     Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
 )
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lanes, load, load_wide, muladd, real, round_up,
-    splat, store, stored,
+    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lanes, load, load_first, load_wide, muladd, real,
+    round_up, splat, store, stored, where_less,
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
@@ -35,34 +35,70 @@ cdef const double[::1] _vector(object values, intp length, str name):
     return vector
 
 
-cdef bint _sparse_scores(
-    const Matrix* X, intp start, intp count, const Matrix* W, const real* w,
-    real* scores, intp stride, real* sums,
+cdef inline double _read(double value, const double* threshold) noexcept nogil:
+    """The value, or whether it exceeds any threshold. NaN and infinity carry over."""
+    return <int>(value > threshold[0]) + (value - value) if threshold else value
+
+
+cdef inline inlined _sparse_row(
+    const stored* x, const int* columns, intp length, const double* threshold, const Matrix* W,
+    double* sums,
 ) noexcept nogil:
-    cdef intp i, c, position, k = W.n_rows
-    cdef const real* column
-    cdef real value, total, poison = 0
-    for i in range(count):
-        total = 0
-        if k > 1:
-            memset(sums, 0, k * sizeof(real))
-        for position in range(X.indptr[start + i], X.indptr[start + i + 1]):
-            value = <real>stored_value(X, position)
-            column = w + X.indices[position] * W.col_stride
-            if k == 1:
-                total += value * column[0]
-            elif W.row_stride == 1:
-                for c in range(k):
-                    sums[c] += value * column[c]
-            else:
-                for c in range(k):
-                    sums[c] += value * column[c * W.row_stride]
-        if k == 1:
-            sums[0] = total
-        poison += sums[0] - sums[0]
+    """The product of one row with each row of W. `sums` has room for whole pairs of vectors."""
+    cdef const double* w = <const double*>W.data
+    cdef intp j, c, k = W.n_rows, step = W.col_stride
+    cdef double even, odd
+    cdef Vec[double] value, low, high
+    cdef int n_low, n_high
+    if k == 1 or W.row_stride != 1:
         for c in range(k):
+            even = odd = 0
+            for j from 0 <= j < length - 1 by 2:
+                even += _read(x[j], threshold) * w[columns[j] * step]
+                odd += _read(x[j + 1], threshold) * w[columns[j + 1] * step]
+            if length % 2:
+                even += _read(x[length - 1], threshold) * w[columns[length - 1] * step]
+            sums[c] = even + odd
+            w += W.row_stride
+        return
+    for c from 0 <= c < k by 2 * DOUBLE_LANES:
+        n_low = min(k - c, <intp>DOUBLE_LANES)
+        n_high = min(k - c - n_low, <intp>DOUBLE_LANES)
+        low = high = splat(0.0)
+        for j in range(length):
+            value = splat(_read(x[j], threshold))
+            low = muladd(value, load_first(w + columns[j] * step + c, n_low), low)
+            if n_high:
+                high = muladd(value, load_first(w + columns[j] * step + c + n_low, n_high), high)
+        store(sums + c, low)
+        store(sums + c + DOUBLE_LANES, high)
+
+
+cdef bint _sparse_scores(
+    const Matrix* X, const stored* x, intp start, intp count, const double* threshold,
+    const Matrix* W, double* scores, intp stride, double* sums,
+) noexcept nogil:
+    cdef intp i, c, first, length
+    cdef double poison = 0
+    for i in range(count):
+        first = X.indptr[start + i]
+        length = X.indptr[start + i + 1] - first
+        if threshold:
+            _sparse_row(x + first, X.indices + first, length, threshold, W, sums)
+        else:
+            _sparse_row(x + first, X.indices + first, length, NULL, W, sums)
+        poison += sums[0] - sums[0]
+        for c in range(W.n_rows):
             scores[c * stride + i] += sums[c]
     return poison == 0
+
+
+cdef void _binarise(double* panel, intp d, intp height, intp count, double level) noexcept nogil:
+    cdef Vec[double] limit = splat(level), one = splat(1.0), zero = splat(0.0)
+    cdef intp i, j
+    for j in range(d):
+        for i from j * height <= i < j * height + count by DOUBLE_LANES:
+            store(panel + i, where_less(limit, load(panel + i), one, zero))
 
 
 cdef class _Projection(Job):
@@ -70,6 +106,7 @@ cdef class _Projection(Job):
 
     cdef Matrix X, W, bias, out
     cdef const double* shift
+    cdef const double* threshold
     cdef Link link
     cdef intp n_parts, height, n_scores
     cdef bint non_finite
@@ -104,8 +141,16 @@ cdef void _project_rows(
         for i in range(round_up(count, lanes(w))):
             own[c * height + i] = bias
 
-    if job.X.sparse:
-        finite = _sparse_scores(&job.X, start, count, &job.W, w, own, height, work)
+    if job.X.sparse and job.X.single:  # with sparse X or a threshold, `real` is double
+        finite = _sparse_scores(
+            &job.X, <const float*>job.X.data, start, count, job.threshold, &job.W,
+            <double*>own, height, <double*>work,
+        )
+    elif job.X.sparse:
+        finite = _sparse_scores(
+            &job.X, <const double*>job.X.data, start, count, job.threshold, &job.W,
+            <double*>own, height, <double*>work,
+        )
     else:
         for first from 0 <= first < job.X.n_cols by TILE_DEPTH:
             columns = column_range(job.X, first, min(<intp>TILE_DEPTH, job.X.n_cols - first))
@@ -113,6 +158,8 @@ cdef void _project_rows(
                 &columns, NULL, start, count, job.shift + first if job.shift else NULL, NULL,
                 work, height,
             )
+            if job.threshold:
+                _binarise(<double*>work, columns.n_cols, height, count, job.threshold[0])
             multiply(
                 own, height, w + first * job.W.col_stride, job.W.row_stride, job.W.col_stride,
                 work, height, k, count, columns.n_cols, True,
@@ -132,14 +179,18 @@ cdef void _project_rows(
         write_rows(scores, k, height, count, <double*>job.out.data + start * k)
 
 
-def project(X, weights, bias=None, shift=None, str link="identity", bint single=False):
+def project(
+    X, weights, bias=None, shift=None, str link="identity", bint single=False, threshold=None
+):
     """link((X - shift) @ weights.T + bias), for weights of shape (k, n_features).
 
     "argmax" gives int64 indices of shape (n,); the others give (n, k), as float32 if `single`.
     Where k is 1, the links but "identity" act on the two scores (0, z). The sums are in
     float64 unless `single` is set and dense X is shifted, which removes the cancellation.
+    A `threshold` takes the place of a shift: X is then read as X > threshold, in zeros and ones.
     Raises where X is not finite.
     """
+    cdef double level
     cdef _Projection job = _Projection.__new__(_Projection)
     cdef const double[::1] shift_values
     cdef int64_t[::1] winners
@@ -152,6 +203,10 @@ def project(X, weights, bias=None, shift=None, str link="identity", bint single=
     if job.W.n_cols != d or k == 0:
         raise ValueError(f"The model's weights have shape {weights.shape}, but X has {d} features.")
 
+    if threshold is not None:
+        level, job.threshold = threshold, &level
+        if shift is not None or not level >= 0:
+            raise ValueError("A threshold cannot be negative, or go with a shift.")
     if shift is not None:
         shift_values = _vector(shift, d, "the mean")
         if job.X.sparse:
@@ -180,7 +235,7 @@ def project(X, weights, bias=None, shift=None, str link="identity", bint single=
     job.height = min(max(PANEL_VALUES // max(depth, k) // step, 1) * step, 256, round_up(n, 16))
     cdef double work = values_per_row(&job.X) * (1 + k / 8.0) + 4 * job.n_scores
     job.n_parts = count_parts(n, work, 0)
-    job.run(job.n_parts, n * work, 8 * (job.height * (job.n_scores + depth) + k) + 64)
+    job.run(job.n_parts, n * work, 8 * (job.height * (job.n_scores + depth) + k + 16) + 64)
     if job.non_finite:
         require_finite(X)
     return out

@@ -12,7 +12,7 @@ from libc.string cimport memcpy
 
 from .matrix cimport Matrix, as_matrix, load_panel, load_rows, stored_value
 from .simd cimport (
-    Vec, any_nan, inlined, intp, lanes, load, load_first, real, round_up, splat, store,
+    Vec, any_nan, ceil_div, inlined, intp, lanes, load, load_first, real, round_up, splat, store,
     store_first,
 )
 from .threads cimport Job, carve, count_parts, part_start
@@ -55,9 +55,10 @@ cdef class _Expansion(Job):
         self.n_out = bias + self.starts[high - 1, self.X.n_cols] - self.hidden
         return 0
 
-    cdef int expand(self, X, double work_per_row, intp scratch_bytes) except -1:
-        self.n_parts = count_parts(self.X.n_rows, work_per_row, 0)
-        self.run(self.n_parts, self.X.n_rows * work_per_row, scratch_bytes)
+    cdef int expand(self, X, double work_per_row, intp height, intp scratch_bytes) except -1:
+        cdef intp n = self.X.n_rows
+        self.n_parts = min(count_parts(n, work_per_row, 0), ceil_div(n, height))
+        self.run(self.n_parts, n * work_per_row, scratch_bytes)
         if self.non_finite:
             require_finite(X)
             raise ValueError(f"Products of degree {self.high} overflow {X.dtype}. Rescale X.")
@@ -170,8 +171,8 @@ def expand_dense(X, intp low, intp high, bint distinct, bint bias, str order):
     cdef intp n_terms = job.hidden + job.n_out
     job.height = min(max(CHUNK_VALUES // (n_terms + 1), 1), <intp>MAX_HEIGHT, job.X.n_rows)
     if job.by_columns:  # long runs of each column matter more than the cache
-        job.height = round_up(min(max(job.height, 128), job.X.n_rows), 16)
-    job.expand(X, n_terms, 8 * job.height * (job.hidden + job.X.n_cols + 17) + 128)
+        job.height = round_up(min(<intp>MAX_HEIGHT, job.X.n_rows), 16)
+    job.expand(X, n_terms, job.height, 8 * job.height * (job.hidden + job.X.n_cols + 17) + 128)
     return out
 
 
@@ -258,5 +259,6 @@ def expand_sparse(X, intp low, intp high, bint distinct, bint bias):
     cdef unsigned char[::1] index_bytes = indices.view(np.uint8)
     job.indptr, job.indices = &ends[0], <char*>&index_bytes[0]
     job.out = <char*>as_matrix(data[None]).data
-    job.expand(X, 8 + 2.0 * total / job.X.n_rows, 8 * (own.shape[0] + 2 * job.most_terms) + 128)
+    cdef intp scratch_bytes = 8 * (own.shape[0] + 2 * job.most_terms) + 128
+    job.expand(X, 8 + 2.0 * total / job.X.n_rows, 1, scratch_bytes)
     return data, indices, indptr.astype(indices.dtype, copy=False)

@@ -1,18 +1,17 @@
-"""The passes that least squares iterates: gradients in twice the precision, and X'WXv."""
+"""The gradient of a sum of squares, in twice the precision of float64."""
 
 import numpy as np
 
-from .matrix cimport Matrix, as_matrix, load_panel, values_per_row
+from .matrix cimport Matrix, as_matrix, load_panel
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, lane, load, load_first, muladd, product_error, round_up,
-    splat, store, stored,
+    DOUBLE_LANES, Vec, inlined, intp, load, load_first, muladd, product_error, round_up, splat,
+    store,
 )
-from .threads cimport Job, carve, count_parts, part_start
+from .threads cimport Job, count_parts, part_start
 
 cdef enum:
     VECTORS = 4  # independent sums, which hide the latency of an addition
     HEIGHT = VECTORS * DOUBLE_LANES
-    SPARSE_ROWS = 1024  # between looks at Ctrl-C
 
 
 # A compensated sum is a pair (high, low): `low` collects what rounding takes from `high`.

@@ -74,7 +74,13 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
 
     @fitting
     def fit(
-        self, X: Data, y: Data, sample_weight: Data = None, *, X_val: Data = None, y_val: Data = None
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        *,
+        X_val: Data = None,
+        y_val: Data = None,
     ) -> Self:
         """Fit the coefficients.
 

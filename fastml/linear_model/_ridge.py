@@ -1,7 +1,5 @@
 """Ridge regression at a given penalty."""
 
-import numpy as np
-
 from fastml._data.targets import as_floats
 from fastml._params import ARRAY_LIKE, NON_NEGATIVE, RANDOM_STATE, one_of
 from fastml._typing import Array, Data, Seed

@@ -128,7 +128,9 @@ class RidgeCV(SquaredLossRegressor):
             raise ValueError("Every alpha scored NaN. The folds may be too small for the scorer.")
         best = np.nanargmax(scores, axis=1)
         alpha, score = alphas[best], np.nanmax(scores, axis=1)
-        self.alpha_, self.best_score_ = (alpha, score) if len(best) > 1 else (alpha.item(), score.item())
+        self.alpha_, self.best_score_ = (
+            (alpha, score) if len(best) > 1 else (alpha.item(), score.item())
+        )
         solution = problem.solve(self._alphas(problem.n_targets))
         self.__dict__.update(self._weights(solution, shape, rows.dtype))
         return self
@@ -169,7 +171,10 @@ class RidgeCV(SquaredLossRegressor):
             pairs = zip([predictions.reshape(*block.y.shape, -1)], [block.y])
         return np.array(
             [
-                [_score(scorer, echo, Block(one, y, block.weight)) for one in np.moveaxis(each, -1, 0)]
+                [
+                    _score(scorer, echo, Block(one, y, block.weight))
+                    for one in np.moveaxis(each, -1, 0)
+                ]
                 for each, y in pairs
             ]
         )

@@ -42,7 +42,9 @@ class _Terms(NamedTuple):
         return self.bias + self.count_up_to(self.high, n_features) - hidden
 
     def combinations(self, n_features: int) -> Iterator[tuple[int, ...]]:
-        choose = itertools.combinations if self.distinct else itertools.combinations_with_replacement
+        choose = (
+            itertools.combinations if self.distinct else itertools.combinations_with_replacement
+        )
         degrees = [0] * self.bias + list(range(self.low, self.high + 1))
         return itertools.chain.from_iterable(choose(range(n_features), size) for size in degrees)
 
@@ -193,7 +195,11 @@ class PolynomialFeatures(TransformerMixin, Estimator):
 
     def _degrees(self) -> tuple[int, int]:
         degrees = list(self.degree) if np.ndim(self.degree) else [0, self.degree]
-        if len(degrees) != 2 or not all(map(integer(0).accepts, degrees)) or degrees[0] > degrees[1]:
+        if (
+            len(degrees) != 2
+            or not all(map(integer(0).accepts, degrees))
+            or degrees[0] > degrees[1]
+        ):
             raise ValueError(
                 "degree must be a non-negative int, or a pair (min_degree, max_degree) of them in "
                 f"order. Got {self.degree!r}."

@@ -111,7 +111,9 @@ def test_storage_does_not_matter(rng, layout, dtype, shape):
     assert_allclose(model.coef_, svd_ridge(X, y, 1)[0], atol=1e4 * np.finfo(dtype).eps)
 
 
-@given(st.lists(st.integers(-170, 170), min_size=4, max_size=4), st.integers(-100, 100), st.booleans())
+@given(
+    st.lists(st.integers(-170, 170), min_size=4, max_size=4), st.integers(-100, 100), st.booleans()
+)
 def test_units_only_scale_the_coefficients(exponents, y_exponent, tall):
     X, y = noisy_plane(np.random.default_rng(0), 50_000 if tall else 20, 4)
     units, y_unit = 10.0 ** np.array(exponents), 10.0**y_exponent
@@ -163,7 +165,9 @@ def test_nearly_dependent_columns_keep_their_digits(rng, spread, alpha):
     X, y = noisy_plane(rng, 40, 3)
     X[:, 0] = X[:, 1] + spread * X[:, 0]
     weight = rng.random(40)
-    model = model_for(alpha).fit(np.tile(X, (2048, 1)), np.tile(y, 2048), np.tile(weight / 2048, 2048))
+    model = model_for(alpha).fit(
+        np.tile(X, (2048, 1)), np.tile(y, 2048), np.tile(weight / 2048, 2048)
+    )
     assert_allclose(model.coef_, rational_ridge(X, y, alpha, weight)[0], rtol=1e-9)
 
 

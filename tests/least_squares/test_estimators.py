@@ -117,7 +117,9 @@ def test_summary_counts_weights_as_rows_for_each_target(rng, n, noise):
 
 def test_undetermined_terms_have_no_standard_error(rng):
     x, y, groups = rng.normal(size=30), rng.normal(size=30), np.eye(3)[np.arange(30) % 3]
-    full, reduced = (LinearRegression().fit(np.c_[x, g], y).summary() for g in (groups, groups[:, 1:]))
+    full, reduced = (
+        LinearRegression().fit(np.c_[x, g], y).summary() for g in (groups, groups[:, 1:])
+    )
     assert_allclose(full.std_err, [np.nan, reduced.std_err[1], np.nan, np.nan, np.nan])
     doubled = LinearRegression().fit(np.c_[x, x], y).summary()
     assert np.isnan(doubled.std_err).tolist() == [False, True, True]

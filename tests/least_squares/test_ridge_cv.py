@@ -43,6 +43,12 @@ def test_leave_one_out_equals_refitting(rng, n, d, fit_intercept, flaw):
     assert_allclose(shipped.best_score_, model.best_score_, rtol=1e-5)
 
 
+def test_an_alphas_errors_do_not_depend_on_how_many_are_tried(rng):
+    X, y = noisy_plane(rng, 60, 400)
+    few, many = (RidgeCV(ALPHAS * n, store_cv_results=True).fit(X, y, X[:, 0] ** 2) for n in (1, 4))
+    assert_allclose(many.cv_results_[:, :3], few.cv_results_)
+
+
 @pytest.mark.parametrize(("n", "d"), [(900, 300), (300, 600)])
 def test_sparse_with_an_offset_equals_dense(rng, n, d):
     X, y = noisy_plane(rng, n, d, density=0.04)
@@ -70,7 +76,9 @@ def test_options_mean_what_they_do_in_scikit_learn(rng, params, n_targets):
     X, y = noisy_plane(rng, 40, 5, n_targets)
     alphas, weight = np.logspace(-2, 2, 9), rng.uniform(0.5, 2, 40)
     model, theirs = (c(alphas, **params).fit(X, y, weight) for c in (RidgeCV, linear_model.RidgeCV))
-    for name in ["alpha_", "best_score_", "coef_"] + ["cv_results_"] * ("store_cv_results" in params):
+    for name in ["alpha_", "best_score_", "coef_"] + ["cv_results_"] * (
+        "store_cv_results" in params
+    ):
         assert_allclose(getattr(model, name), getattr(theirs, name), strict=True)
 
 

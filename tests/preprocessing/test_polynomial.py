@@ -69,7 +69,9 @@ def test_no_stored_values():
 @pytest.mark.parametrize("params", [{"degree": 0}, {"degree": (2, 3)}, {"interaction_only": True}])
 def test_names_and_powers_match_scikit_learns(rng, params):
     X = pd.DataFrame(rng.random((4, 3)), columns=["a", "b", "c"])
-    model, theirs = (c(**params).fit(X) for c in (PolynomialFeatures, preprocessing.PolynomialFeatures))
+    model, theirs = (
+        c(**params).fit(X) for c in (PolynomialFeatures, preprocessing.PolynomialFeatures)
+    )
     assert_array_equal(model.powers_, theirs.powers_)
     frames = (m.set_output(transform="pandas").transform(X) for m in (model, theirs))
     pd.testing.assert_frame_equal(*frames)

@@ -44,6 +44,9 @@ class Columns(NamedTuple):
             shift=self.shift[keep], offset=self.offset[keep], norms=self.norms[keep]
         )
 
+    def with_factor(self, R: Array) -> QRFactor:
+        return QRFactor(self.weight, self.shift, self.offset, R)
+
     def noise(self, resolution: float) -> Array:
         """The norm of the rounding error in each column of X, whose type has this epsilon."""
         d = self.n_features

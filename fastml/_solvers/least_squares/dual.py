@@ -9,8 +9,15 @@ from fastml._data.rows import Block
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
-from fastml._solvers.least_squares.normal import REFINABLE, UNREFINED, Cholesky
-from fastml._solvers.least_squares.residuals import MAX_STEPS, PLAIN_ERROR, far_means, shift_sparse
+from fastml._solvers.least_squares.normal import REFINABLE, Cholesky
+from fastml._solvers.least_squares.residuals import (
+    MAX_STEPS,
+    PLAIN_ERROR,
+    UNREFINED,
+    far_means,
+    relative_size,
+    shift_sparse,
+)
 from fastml._typing import Array
 
 
@@ -77,7 +84,7 @@ def solve_dual(
         factors = np.zeros_like(Y)
         factors[gram.kept] = change * gram.roots
         coef += back_project(block.X, factors, shift).T
-        size = (np.abs(change).max(axis=0) / or_one(np.abs(multipliers).max(axis=0))).max()
+        size = relative_size(change, multipliers)
         exact = cholesky.condition <= UNREFINED or size * cholesky.condition * EPS <= PLAIN_ERROR
         if exact or size > previous / 2:
             break

@@ -8,10 +8,10 @@ from scipy.linalg import lapack
 
 from fastml._data.rows import Rows
 from fastml._ext.householder import triangle
-from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
-from fastml._solvers.least_squares.normal import UNREFINED, inverse_norm
+from fastml._solvers.least_squares.columns import Columns, Solution, or_one
+from fastml._solvers.least_squares.normal import inverse_norm
 from fastml._solvers.least_squares.rank import RowSpace, row_space
-from fastml._solvers.least_squares.residuals import Residuals, refine
+from fastml._solvers.least_squares.residuals import refine
 from fastml._solvers.qr import QRFactor, column_norms
 from fastml._typing import Array
 
@@ -52,15 +52,13 @@ def solve_factored(
     """The minimum-norm or ridge solution, refined against the `rows` if they are still at hand."""
     system = Triangular.of(factor.R, columns, alpha, resolution)
     coef, rank = system.back_substitute(system.targets), system.space.rank
-    intercept, norms = columns.intercept(coef), system.residual_norms
-    if rows is not None and rank:
-        condition = inverse_norm(system.upper / column_norms(system.upper))
-        if condition > UNREFINED:
-            residuals, rate = Residuals(rows, columns, exact=True), EPS * np.sqrt(condition)
-            coef, intercept, measured = refine(residuals, system.solve, alpha, coef, rate)
-            norms = norms if measured is None else measured
-    solution = Solution(coef, intercept, "qr", factor=factor)
-    return solution if alpha else solution._replace(residual_norms=norms, rank=rank)
+    solution = Solution(coef, columns.intercept(coef), "qr", factor=factor)
+    if not alpha:
+        solution = solution._replace(residual_norms=system.residual_norms, rank=rank)
+    if rows is None or not rank:
+        return solution
+    condition = inverse_norm(system.upper / column_norms(system.upper))
+    return refine(solution, rows, columns, alpha, system.solve, condition)
 
 
 def solve_non_negative(factor: QRFactor, columns: Columns, alpha: float) -> Solution:

@@ -24,6 +24,7 @@ class ImplicitEquations:
         self.residuals, self.columns = Residuals(rows, columns), columns
         self.alpha, self.tol, self.max_iter = alpha, max(tol, TIGHTEST), max_iter
         self.diagonal = or_one(columns.norms[:d, None] ** 2 + alpha)
+        self.varies = columns.norms[:d, None] > 0
         self.right = self.residuals.slope(np.zeros((d, len(columns.norms) - d))).descent
 
     def times(self, vectors: Array) -> Array:
@@ -81,7 +82,7 @@ class ImplicitEquations:
         Of many solutions, the method finds the least in the preconditioner's norm. That is the
         least in the plain norm if all columns that take part in a dependency share one entry.
         """
-        diagonal, varies = self.diagonal, self.residuals.varies
+        diagonal, varies = self.diagonal, self.varies
         if self.alpha or not varies.any():
             return diagonal
         tied = varies
@@ -93,7 +94,7 @@ class ImplicitEquations:
     def _tied_columns(self) -> Array:
         """Those in which a random vector cannot be recovered from its product."""
         sizes = np.sqrt(self.diagonal)
-        probe = np.random.default_rng(0).standard_normal(sizes.shape) * self.residuals.varies
+        probe = np.random.default_rng(0).standard_normal(sizes.shape) * self.varies
         steps = _ConjugateGradients(self, self.times(probe / sizes), self.diagonal)
         for _ in range(self.max_iter):
             steps.advance(PROBE_RESIDUAL)
@@ -116,11 +117,11 @@ class _ConjugateGradients:
 
     def __init__(self, equations: ImplicitEquations, right: Array, preconditioner: Array) -> None:
         self.times, self.inverse = equations.times, 1 / preconditioner
-        self.measure = 1 / equations.diagonal
+        self.measure = None if preconditioner is equations.diagonal else 1 / equations.diagonal
         self.x, self.residual = np.zeros_like(right), right.copy()
         self.direction = right * self.inverse
         self.energy = _dots(right, self.direction)
-        self.size = self.first_size = _dots(right, right * self.measure)
+        self.size = self.first_size = self._size()
         self.gain = np.zeros(right.shape[1])
 
     def done(self, tol: float) -> bool:
@@ -129,14 +130,19 @@ class _ConjugateGradients:
     def advance(self, tol: float) -> None:
         product = self.times(self.direction)
         step = self._active(tol) * self.energy / or_one(_dots(self.direction, product))
-        self.x += step * self.direction
         self.residual -= np.multiply(product, step, out=product)
+        self.x += np.multiply(self.direction, step, out=product)
         self.gain += step * self.energy
-        self.size = _dots(self.residual, np.multiply(self.residual, self.measure, out=product))
         preconditioned = np.multiply(self.residual, self.inverse, out=product)
         before, self.energy = self.energy, _dots(self.residual, preconditioned)
+        self.size = self._size()
         self.direction *= self._active(tol) * self.energy / or_one(before)
         self.direction += preconditioned
+
+    def _size(self) -> Array:
+        if self.measure is None:
+            return self.energy
+        return _dots(self.residual, self.residual * self.measure)
 
     def _active(self, tol: float) -> Array:
         return self.size > tol**2 * self.first_size

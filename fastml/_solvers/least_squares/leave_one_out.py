@@ -17,13 +17,14 @@ from fastml._memory import require_memory
 from fastml._solvers.least_squares.columns import EPS, Columns
 from fastml._solvers.least_squares.dual import RowGram
 from fastml._solvers.least_squares.factored import Triangular
+from fastml._solvers.least_squares.normal import TRUSTED, Cholesky
 from fastml._solvers.least_squares.problem import TINY_WORK, LeastSquares, lapack_threads
-from fastml._solvers.qr import QRFactor, column_norms
+from fastml._solvers.least_squares.residuals import chunks
+from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
-CHUNK_VALUES = 1 << 17  # a chunk's intermediate results stay in cache
-GRADED = 1e4  # the ratio of column norms from which only Jacobi's SVD keeps the small values
-RESOLVED = 1e-9  # the least eigenvalue plus alpha, over the trace, that the rows' products resolve
+FEW_ALPHAS = 6  # an inverse for each is then cheaper than the eigenvectors
+RESOLVED = 1e-9  # the least eigenvalue plus alpha, over the trace, that squaring preserves
 FULL_LEVERAGE = 1e-10  # nearer to 1 than this, a leverage is 1 but for rounding
 
 
@@ -48,25 +49,63 @@ def leave_one_out(problem: LeastSquares, alphas: Array, each_row: bool) -> Array
                 return errors if each_row else _squared(errors, problem.block.weight)
         spectrum = _decompose(problem.factor, rows.n_features, problem.centred, alphas)
         if each_row:
-            return np.concatenate([errors for errors, _ in _chunks(problem.block, spectrum)])
+            return np.concatenate(
+                [errors for errors, _ in _errors_by_chunk(problem.block, spectrum)]
+            )
         return rows.reduce(_block_squares, spectrum)
 
 
 def _errors_from_rows(block: Block, gram: RowGram, alphas: Array, sparse: bool) -> Array | None:
-    """Here U is square, so that nothing lies outside it. None if rounding hides a small s²."""
+    """With H = (Z Z' + alpha I)⁻¹, the errors are H y over H's diagonal. None if that is unsafe."""
+    Y = block.y.reshape(block.n_rows, -1)
+    targets = gram.centred(Y - Y[gram.kept[0]] * gram.null.any())
+    found = _by_inversion(gram, targets, alphas) if len(alphas) <= FEW_ALPHAS else None
+    if found is None:
+        found = _by_eigenvectors(gram, targets, alphas, insist=sparse)
+    if found is None:
+        return None
+    errors = np.zeros((*Y.shape, len(alphas)))
+    errors[gram.kept] = found / gram.roots[..., None]
+    return errors
+
+
+def _by_inversion(gram: RowGram, targets: Array, alphas: Array) -> Array | None:
+    lift = gram.products.diagonal().mean()
+    lifted, errors = gram.lifted(lift), []
+    for alpha in alphas:
+        cholesky = Cholesky.of(lifted, alpha)
+        if cholesky.condition > TRUSTED:
+            return None
+        solved = cholesky.solve(targets)
+        root = linalg.lapack.dtrtri(cholesky.upper, overwrite_c=True)[0]
+        diagonal = np.einsum("ij,ij->i", root, root)[:, None] / cholesky.sizes**2
+        errors.append(solved / (diagonal - gram.null**2 / (lift + alpha)))
+    return np.stack(errors, axis=-1)
+
+
+def _by_eigenvectors(gram: RowGram, targets: Array, alphas: Array, insist: bool) -> Array | None:
+    """U is square, so nothing lies outside it."""
     trace = gram.products.trace()
     squares, U = linalg.eigh(gram.lifted(2 * trace + alphas.min()), driver="evd", overwrite_a=True)
     if gram.null.any():  # it now has the largest eigenvalue
         squares, U = squares[:-1], U[:, :-1]
-    if squares[0] + alphas.min() < RESOLVED * trace and not sparse:
+    if squares[0] + alphas.min() < RESOLVED * trace and not insist:
         return None
     shrinkage = alphas[:, None] / (np.maximum(squares, 0) + alphas[:, None])
-    Y = block.y.reshape(block.n_rows, -1)
-    residuals = project(U, _shrunk(U.T @ gram.centred(Y - Y[gram.kept[0]] * gram.null.any()), shrinkage))
-    slack = project(U * U, shrinkage) * gram.roots
-    errors = np.zeros((*Y.shape, len(alphas)))
-    errors[gram.kept] = residuals.reshape(len(U), -1, len(alphas)) / slack[:, None]
-    return errors
+    residuals = project(U, _shrunk(U.T @ targets, shrinkage))
+    return residuals.reshape(len(U), -1, len(alphas)) / project(U * U, shrinkage)[:, None]
+
+
+def _left_singular(upper: Array, least_alpha: float) -> tuple[Array, Array]:
+    """Values and vectors. Jacobi's slow method keeps small values beside columns in large units."""
+    unit = np.abs(upper).max()
+    scaled = upper / unit
+    squares, U = linalg.eigh(scaled @ scaled.T, driver="evd", overwrite_a=True)
+    values = np.sqrt(np.maximum(squares, 0)) * unit
+    if np.hypot(values[0], np.sqrt(least_alpha)) >= np.sqrt(RESOLVED * squares.sum()) * unit:
+        return values, U
+    values, U, _, scaling, _, _ = linalg.lapack.dgejsv(upper, joba=0, jobv=3, jobr=0)
+    return values * (scaling[0] / scaling[1]), U
 
 
 def _decompose(factor: QRFactor, n_features: int, centred: bool, alphas: Array) -> Spectrum:
@@ -75,27 +114,20 @@ def _decompose(factor: QRFactor, n_features: int, centred: bool, alphas: Array) 
     if not system.space.rank:  # one direction of no length keeps the shapes usable
         no_targets = np.zeros((1, system.targets.shape[1]))
         return Spectrum(columns, np.zeros((1, n_features)), no_targets, np.ones((len(alphas), 1)))
-    norms = column_norms(system.upper)
-    if norms.max() / GRADED < norms.min():
-        U, values, _ = linalg.svd(system.upper, check_finite=False)
-    else:
-        values, U, _, scaling, _, _ = linalg.lapack.dgejsv(system.upper, joba=0, jobv=3, jobr=0)
-        values *= scaling[0] / scaling[1]
+    values, U = _left_singular(system.upper, alphas.min())
     roots = np.sqrt(alphas)[:, None]
     shrinkage = (roots / np.hypot(values, roots)) ** 2
     return Spectrum(columns, system.back_substitute(U).T, U.T @ system.targets, shrinkage)
 
 
-def _chunks(block: Block, spectrum: Spectrum) -> Iterator[tuple[Array, Array | None]]:
+def _errors_by_chunk(block: Block, spectrum: Spectrum) -> Iterator[tuple[Array, Array | None]]:
     """The errors and the weights of a few rows at a time."""
     columns, directions, targets, shrinkage = spectrum
     d, (rank, k), n_alphas = columns.n_features, targets.shape, len(shrinkage)
     bias = -(directions @ columns.offset[:d])
     fit_terms = np.vstack([targets.T, _shrunk(targets, shrinkage)])
     leverage_terms = np.vstack([np.ones(rank), shrinkage])
-    height = max(256, CHUNK_VALUES // max(rank, k * n_alphas))
-    for start in range(0, block.n_rows, height):
-        chunk = block.select(slice(start, start + height))
+    for chunk in chunks(block, max(rank, k * n_alphas)):
         weight = 1.0 if chunk.weight is None else chunk.weight[:, None]
         U = project(chunk.X, directions, bias, columns.shift[:d])
         fits = project(U, fit_terms)
@@ -120,4 +152,4 @@ def _squared(errors: Array, weight: Array | None) -> Array:
 
 
 def _block_squares(block: Block, spectrum: Spectrum) -> Array:
-    return np.sum([_squared(*chunk) for chunk in _chunks(block, spectrum)], axis=0)
+    return np.sum([_squared(*chunk) for chunk in _errors_by_chunk(block, spectrum)], axis=0)

@@ -5,20 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from fastml._data.rows import Rows
+from fastml._data.rows import Block, Rows
+from fastml._ext.householder import triangle
+from fastml._ext.products import project
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
-from fastml._solvers.least_squares.residuals import Residuals, refine
+from fastml._solvers.least_squares.residuals import chunks, refine
 from fastml._solvers.moments import moments
-from fastml._solvers.qr import QRFactor
+from fastml._solvers.qr import QRFactor, column_norms
 from fastml._typing import Array
 
 # Limits on `Cholesky.condition`, which multiplies the rounding error of the matrix.
-UNREFINED = 1e3  # twelve digits are right without refinement
-TRUSTED = 1e8  # the factor serves for standard errors, and plain gradients suffice
+CONVERTIBLE = 1e6  # the factor is as good as QR's for finding dependencies
+TRUSTED = 1e8  # it serves for standard errors
 REFINABLE = 1e12  # refinement converges, and gains a few digits in each pass
 REFINABLE_IN_SINGLE = 1e4
 SINGLE_EPS = float(np.finfo(np.float32).eps)
-CLOSE_FIT = 1e-5  # below this share of the variance, the residuals' sum of squares cancels
+DEPENDENT = 1e-11  # a column with less of its variance unexplained may depend on the others
 SMALLEST = 1e-120  # products of smaller values may underflow
 
 
@@ -90,48 +92,73 @@ def solve_normal(rows: Rows, gram: Gram, alpha: float, resolution: float) -> Sol
         return None
 
     coef = cholesky.solve(gram.scatter[:d, d:])
-    intercept, norms = columns.intercept(coef), _residual_norms(gram, coef)
-    close = not alpha and (norms < np.sqrt(CLOSE_FIT * condition) * columns.norms[d:]).any()
-    if close or gram.single or condition > UNREFINED:
-        residuals = Residuals(rows, columns, exact=close or condition > TRUSTED)
-        rate = condition * (SINGLE_EPS if gram.single else EPS)
-        coef, intercept, measured = refine(residuals, cholesky.solve, alpha, coef, rate)
-        norms = norms if measured is None else measured
-    solution = Solution(coef, intercept, "cholesky")
-    if alpha:
+    explained = np.einsum("dk,dk->k", coef, gram.scatter[:d, d:])
+    norms = None if alpha else _unexplained(gram, explained)
+    first = Solution(coef, columns.intercept(coef), "cholesky", residual_norms=norms)
+    precision = SINGLE_EPS if gram.single else EPS
+    solution = refine(first, rows, columns, alpha, cholesky.solve, condition, precision)
+    if solution.residual_norms is None:
         return solution
-    factor, rank = _as_factor(cholesky, columns, coef, norms), np.count_nonzero(columns.norms[:d])
-    return solution._replace(factor=factor, residual_norms=norms, rank=int(rank))
+    R = np.diag(np.concatenate([np.zeros(d), solution.residual_norms]))
+    np.multiply(cholesky.upper, columns.norms[:d], out=R[:d, :d])
+    R[:d, d:] = R[:d, :d] @ solution.coef
+    return solution._replace(
+        factor=columns.with_factor(R), rank=len(np.flatnonzero(R.diagonal()[:d]))
+    )
 
 
-def factor_from_gram(gram: Gram, resolution: float) -> QRFactor | None:
-    """The QR factor of [X, y] for no further pass, if X is well conditioned."""
-    d = gram.columns.n_features
-    cholesky = Cholesky.of(gram.scatter[:d, :d], 0)
-    if cholesky.condition > UNREFINED**2 or gram.single:
+def factor_from_gram(gram: Gram, rows: Rows | None) -> QRFactor | None:
+    """The QR factor of [X, y], if some well-conditioned columns span all the others.
+
+    Squares cannot tell a dependency from a near one, so each is checked against the `rows`.
+    Products between the residuals of different targets, which no fit needs, are left out.
+    """
+    d, columns = gram.columns.n_features, gram.columns
+    sizes = or_one(columns.norms[:d])
+    scaled = gram.scatter[:d] / sizes[:, None]
+    upper, order, rank, _ = lapack.dpstrf(scaled[:, :d] / sizes, tol=DEPENDENT)
+    upper, pivots, others = np.triu(upper[:rank]), order[:rank] - 1, order[rank:] - 1
+    if not rank or inverse_norm(upper[:, :rank]) > CONVERTIBLE:
         return None
-    if not _is_clear_of_noise(cholesky, gram.columns, resolution):
-        return None
-    coef = cholesky.solve(gram.scatter[:d, d:])
-    return _as_factor(cholesky, gram.columns, coef, _residual_norms(gram, coef))
+    if (varies := columns.norms[others] > 0).any():
+        null = np.zeros((d, len(others)))
+        null[pivots] = lapack.dtrtrs(upper[:, :rank], upper[:, rank:])[0]
+        null[others, np.arange(len(others))] = -1
+        if rows is None or not _vanish(rows, columns, null[:, varies] / sizes[:, None]):
+            return None
+    top = np.empty((rank, len(columns.norms)))
+    top[:, order - 1] = upper * columns.norms[order - 1]
+    top[:, d:] = lapack.dtrtrs(upper[:, :rank], scaled[pivots, d:], trans=1)[0]
+    norms = _unexplained(gram, np.square(top[:, d:]).sum(axis=0))
+    return columns.with_factor(
+        triangle(np.vstack([top, norms[:, None] * np.eye(len(norms), top.shape[1], d)]))
+    )
+
+
+def _vanish(rows: Rows, columns: Columns, vectors: Array) -> bool:
+    """Whether X times each vector is no more than the columns' rounding errors."""
+    d = columns.n_features
+    squares = rows.reduce(_product_squares, vectors.T, columns.shift[:d], columns.offset[:d])
+    return bool((np.sqrt(squares) <= column_norms(vectors * columns.noise(EPS)[:, None])).all())
+
+
+def _product_squares(block: Block, vectors: Array, shift: Array, offset: Array) -> Array:
+    total, bias = np.zeros(len(vectors)), -(vectors @ offset)
+    for chunk in chunks(block, len(vectors)):
+        products = project(chunk.X, vectors, bias, shift)
+        weighted = products if chunk.weight is None else products * chunk.weight[:, None]
+        total += np.einsum("nk,nk->k", weighted, products)
+    return total
 
 
 def _is_clear_of_noise(cholesky: Cholesky, columns: Columns, resolution: float) -> bool:
     """Whether every combination of the varying columns is ten times its rounding error or more."""
     norms = columns.norms[: columns.n_features]
-    return not (10 * np.sqrt(cholesky.condition) * columns.noise(resolution) > norms)[norms > 0].any()
+    return not (10 * np.sqrt(cholesky.condition) * columns.noise(resolution) > norms)[
+        norms > 0
+    ].any()
 
 
-def _residual_norms(gram: Gram, coef: Array) -> Array:
-    d = len(coef)
-    explained = np.einsum("dk,dk->k", coef, gram.scatter[:d, d:])
-    return np.sqrt(np.maximum(gram.scatter.diagonal()[d:] - explained, 0))
-
-
-def _as_factor(cholesky: Cholesky, columns: Columns, coef: Array, residual_norms: Array) -> QRFactor:
-    """Products between the residuals of different targets, which no fit needs, are left out."""
-    d = columns.n_features
-    R = np.diag(np.concatenate([np.zeros(d), residual_norms]))
-    np.multiply(cholesky.upper, columns.norms[:d], out=R[:d, :d])
-    R[:d, d:] = R[:d, :d] @ coef
-    return QRFactor(columns.weight, columns.shift, columns.offset, R)
+def _unexplained(gram: Gram, explained: Array) -> Array:
+    """The norms of the residuals, from the sums of squares that the fit accounts for."""
+    return np.sqrt(np.maximum(gram.scatter.diagonal()[gram.columns.n_features :] - explained, 0))

@@ -1,7 +1,8 @@
 """The choice of a route. Each fast one checks its own conditioning, and may hand over."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -37,6 +38,20 @@ THREADED_LAPACK = 1500  # a matrix this large repays the threads that then spin
 LARGEST_TRACE = 1e300  # of the rows' products, with room to add a few of them
 
 DEFAULT_RESIDUAL, DEFAULT_MAX_ITER = 1e-8, 20_000
+
+
+Value = TypeVar("Value")
+
+
+class _Summary(Generic[Value]):
+    """A cached property. Python 3.11's own takes one lock for all instances, and so all fits."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.compute = compute
+
+    def __get__(self, problem: Any, owner: type) -> Value:
+        value = problem.__dict__[self.compute.__name__] = self.compute(problem)
+        return value
 
 
 class LeastSquares:
@@ -82,8 +97,9 @@ class LeastSquares:
         if self.columns is None:
             self.rows.require_finite()
             raise ValueError("The data's values are too large or small to square. Rescale them.")
-        equations = ImplicitEquations(self.rows, self.columns, alpha, tol, max_iter)
-        return equations.solve_non_negative(progress) if positive else equations.solve(progress)
+        with serial_blas:
+            equations = ImplicitEquations(self.rows, self.columns, alpha, tol, max_iter)
+            return equations.solve_non_negative(progress) if positive else equations.solve(progress)
 
     def _solve_directly(self, alpha: float) -> Solution | None:
         rows, resolution = self.rows, resolution_of(self.rows.dtype, alpha)
@@ -93,18 +109,19 @@ class LeastSquares:
             route = self._solve_wide if self.is_wide else self._solve_tall
             if (solution := route(alpha, resolution)) is not None:
                 return solution
-            if rows.is_sparse and self.work > SPARSE_QR_WORK:
+            if rows.is_sparse and self.work > SPARSE_QR_WORK and self.cheap_factor is None:
                 return None
-        return solve_factored(self.qr, self._columns_of(self.qr), alpha, resolution, rows)
+        return solve_factored(self.factor, self._columns_of(self.factor), alpha, resolution, rows)
 
     def _solve_tall(self, alpha: float, resolution: float) -> Solution | None:
         rows, solution = self.rows, None
         if alpha and not rows.is_sparse and rows.n_features >= SINGLE_FEATURES * self.n_targets:
             solution = self.single_gram and solve_normal(rows, self.single_gram, alpha, resolution)
-        if solution is None and self.gram is not None:
-            solution = solve_normal(rows, self.gram, alpha, resolution)
+        if solution is not None or self.gram is None:
+            return solution
+        solution = solve_normal(rows, self.gram, alpha, resolution)
         if solution is not None and alpha and rows.n_features <= CHEAP_FACTOR_FEATURES:
-            return solution._replace(factor=self.cheap_factor)
+            return solution._replace(factor=factor_from_gram(self.gram, None))
         return solution
 
     def _solve_wide(self, alpha: float, resolution: float) -> Solution | None:
@@ -139,23 +156,23 @@ class LeastSquares:
         is_large_and_tall = self.work > TINY_WORK and not self.is_wide
         return (is_large_and_tall and self.cheap_factor) or self.qr
 
-    @cached_property
+    @_Summary
     def cheap_factor(self) -> QRFactor | None:
-        return self.gram and factor_from_gram(self.gram, resolution_of(self.rows.dtype, 0))
+        return self.gram and factor_from_gram(self.gram, self.rows)
 
-    @cached_property
+    @_Summary
     def qr(self) -> QRFactor:
         return about_centre(qr_factor(self.rows), self.centred)
 
-    @cached_property
+    @_Summary
     def gram(self) -> Gram | None:
         return form_gram(self.rows, self.centred, single=False)
 
-    @cached_property
+    @_Summary
     def single_gram(self) -> Gram | None:
         return self.__dict__.get("gram") or form_gram(self.rows, self.centred, single=True)
 
-    @cached_property
+    @_Summary
     def columns(self) -> Columns | None:
         """None where the values cannot be squared."""
         try:
@@ -165,7 +182,7 @@ class LeastSquares:
         columns = Columns.of_moments(summary, self.rows.n_features, self.centred)
         return columns if squares_are_safe(columns) else None
 
-    @cached_property
+    @_Summary
     def row_gram(self) -> RowGram | None:
         if not self.rows.in_memory or self.columns is None:
             return None
@@ -182,24 +199,24 @@ class _Part(LeastSquares):
         super().__init__(whole.rows.derive(_with_targets, targets), len(targets), whole.centred)
         self.whole, self.work, self.keep = whole, whole.work, np.r_[:d, d + targets]
 
-    @cached_property
+    @_Summary
     def qr(self) -> QRFactor:
         weight, shift, offset, R = self.whole.qr
         return QRFactor(weight, shift[self.keep], offset[self.keep], R[:, self.keep])
 
-    @cached_property
+    @_Summary
     def gram(self) -> Gram | None:
         return self.whole.gram and self.whole.gram.take(self.keep)
 
-    @cached_property
+    @_Summary
     def single_gram(self) -> Gram | None:
         return self.gram
 
-    @cached_property
+    @_Summary
     def columns(self) -> Columns | None:
         return self.whole.columns and self.whole.columns.take(self.keep)
 
-    @cached_property
+    @_Summary
     def row_gram(self) -> RowGram | None:
         return self.whole.row_gram
 
@@ -216,7 +233,9 @@ def solve_stream(
                 whole = solve_non_negative(factor, columns, value)
             else:
                 whole = solve_factored(factor, columns, value, resolution_of(dtype, value), None)
-            parts.append(whole._replace(coef=whole.coef[:, group], intercept=whole.intercept[group]))
+            parts.append(
+                whole._replace(coef=whole.coef[:, group], intercept=whole.intercept[group])
+            )
     return _joined(parts, groups)
 
 

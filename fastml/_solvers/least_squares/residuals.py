@@ -1,6 +1,6 @@
 """Passes over the residuals, and the iterative refinement that they allow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,19 @@ import scipy.sparse as sp
 from fastml._data.rows import Block, Rows
 from fastml._ext.margins import Order, loss_pass
 from fastml._ext.residuals import exact_gradient, exact_sum
-from fastml._solvers.least_squares.columns import Columns, or_one
+from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
 from fastml._solvers.objective import Loss
 from fastml._typing import Array
 
 # A column is shifted first if its mean is this many deviations from zero. Subtraction is then
 # exact, but for outliers. Shifting sparse X takes a copy, so it waits until more is at stake.
 FAR, FAR_IF_SPARSE = 16, 1e4
+# Limits on the condition number of the scatter matrix, scaled to a unit diagonal.
+UNREFINED = 1e3  # twelve digits are right without refinement
+PLAIN_SUFFICES = 1e8  # gradients need no compensation
+FEW_TARGETS = 4  # for which compensation costs little beside reading dense X
+CLOSE_FIT = 1e-7  # times that condition: a share of the variance that subtraction cannot measure
+CHUNK_VALUES = 1 << 17
 MAX_STEPS = 10
 # The relative error at which refinement stops, for plain and for compensated gradients.
 PLAIN_ERROR, EXACT_ERROR = 1e-13, 1e-17
@@ -39,7 +45,6 @@ class Residuals:
         self.x_pivot, self.y_pivot = pivot[:d], pivot[d:]
         mean = (columns.shift - pivot) + columns.offset
         self.x_mean, self.y_mean = mean[:d], mean[d:]
-        self.varies = (norms[:d] > 0)[:, None]
         self.units = np.ldexp(1.0, np.frexp(norms)[1])  # powers of two divide exactly
         self.y_units = self.units[d:]
         if rows.is_sparse and not exact and self.x_pivot.any():
@@ -71,19 +76,32 @@ class Residuals:
     def _centred(self, sums: Array) -> Array:
         centred = self.x_mean[:, None] * -sums[-1]
         centred += sums[:-1]
-        centred *= self.varies
         return centred
 
 
 def refine(
-    residuals: Residuals, solve: Callable[[Array], Array], alpha: float, coef: Array, rate: float
-) -> tuple[Array, Array, Array | None]:
-    """Correct `coef` by Newton steps. Returns it, the intercept and any norms of the residuals.
+    first: Solution,
+    rows: Rows,
+    columns: Columns,
+    alpha: float,
+    solve: Callable[[Array], Array],
+    condition: float,
+    precision: float = EPS,
+) -> Solution:
+    """Correct a solution by Newton steps, unless it is accurate already.
 
-    `solve` inverts the penalised scatter matrix, with a relative error of about `rate`.
+    `solve` inverts the penalised scatter matrix, whose entries have this `precision`.
     """
-    columns, y_units = residuals.columns, residuals.y_units
-    sizes = np.hypot(columns.norms[: len(coef)], np.sqrt(alpha))[:, None]
+    coef, norms, d = first.coef, first.residual_norms, columns.n_features
+    limit = np.sqrt(CLOSE_FIT * condition)
+    close = norms is not None and bool((norms < limit * columns.norms[d:]).any())
+    coarse, rate = precision > EPS, precision * condition
+    if not (close or coarse or condition > UNREFINED):
+        return first
+    cheap = coef.shape[1] <= FEW_TARGETS and not (rows.is_sparse or coarse)
+    residuals = Residuals(rows, columns, exact=cheap or close or condition > PLAIN_SUFFICES)
+
+    sizes, y_units = np.hypot(columns.norms[:d], np.sqrt(alpha))[:, None], residuals.y_units
     wanted, previous = EXACT_ERROR if residuals.exact else PLAIN_ERROR, 1.0
     for count in range(MAX_STEPS):
         slope = residuals.slope(coef)
@@ -91,19 +109,28 @@ def refine(
         step = unit_step * y_units
         level = residuals.level(coef) + slope.drift * y_units - residuals.x_mean @ step
         coef = coef + step
-        size = (np.abs(step * sizes).max(axis=0) / or_one(np.abs(coef * sizes).max(axis=0))).max()
+        size = relative_size(step * sizes, coef * sizes)
         if size * max(rate, size / previous) <= wanted or (count and size > previous / 2):
             break
         previous = size
 
-    intercept = (residuals.y_pivot - residuals.x_pivot @ coef) + level
-    if not columns.centred:
-        intercept = np.zeros(len(intercept))
-    if slope.squares is None:
-        return coef, intercept, None
-    gain = (unit_step * slope.descent).sum(axis=0)
-    gain += columns.centred * columns.weight * slope.drift**2
-    return coef, intercept, np.sqrt(np.maximum(slope.squares - gain, 0)) * y_units
+    intercept = columns.centred * ((residuals.y_pivot - residuals.x_pivot @ coef) + level)
+    if norms is not None and slope.squares is not None:
+        gain = (unit_step * slope.descent).sum(axis=0)
+        gain += columns.centred * columns.weight * slope.drift**2
+        norms = np.sqrt(np.maximum(slope.squares - gain, 0)) * y_units
+    return first._replace(coef=coef, intercept=intercept, residual_norms=norms)
+
+
+def relative_size(step: Array, whole: Array) -> float:
+    """For the target where it is largest."""
+    return float((np.abs(step).max(axis=0) / or_one(np.abs(whole).max(axis=0))).max())
+
+
+def chunks(block: Block, width: int) -> Iterator[Block]:
+    """Few enough rows at a time that results of this width stay in cache."""
+    height = max(256, CHUNK_VALUES // width)
+    return (block.select(slice(i, i + height)) for i in range(0, block.n_rows, height))
 
 
 def far_means(columns: Columns, sparse: bool) -> Array:

@@ -72,7 +72,9 @@ class OneDalMixture:
     def fit(self, X):
         start, invert = self.params, np.linalg.inv if self.full else np.reciprocal
         covariances = [invert(np.atleast_2d(each)) for each in start["precisions_init"]]
-        self.found = self.em.compute(X, start["weights_init"][None], start["means_init"], covariances)
+        self.found = self.em.compute(
+            X, start["weights_init"][None], start["means_init"], covariances
+        )
         return self
 
     def score(self, X):

@@ -4,6 +4,8 @@ Responsibilities exist for one batch of rows at a time. Few columns are summed w
 lane. More are summed along rows, so that a component can skip the rows that it has no share in.
 """
 
+import numpy as np
+
 from .gaussians cimport DensityJob
 from .gram cimport add_gram
 from .links cimport SOFTMAX, apply_link
@@ -14,8 +16,6 @@ from .simd cimport (
 )
 from .threads cimport carve, count_parts, part_start
 from .tiles cimport clear_tile
-
-import numpy as np
 
 from .checks import require_finite
 from .gram import aligned_zeros, mirror
@@ -268,7 +268,8 @@ def expect(X, weights, gaussians, centres, bint full):
     cdef double work = job.work_per_row + k * job.lines * width / 16.0
     job.slow = job.batch * work > SLOW_BATCH
     job.n_parts = count_parts(n, work, k * job.lines * width / 4.0)
-    parts, log_likelihoods = aligned_zeros((job.n_parts, k, job.lines, width)), np.zeros(job.n_parts)
+    parts = aligned_zeros((job.n_parts, k, job.lines, width))
+    log_likelihoods = np.zeros(job.n_parts)
     job.summaries = <double*>as_matrix(parts.reshape(1, -1)).data
     job.log_likelihoods = <double*>as_matrix(log_likelihoods[None]).data
     cdef intp scoring = (3 * d + 2 + k) * job.stride

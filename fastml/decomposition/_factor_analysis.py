@@ -204,7 +204,7 @@ class FactorAnalysis(LowRankModel, IterativeEstimator):
         """
         X = self._features(X)
         if not len(self.components_):
-            return project(X, np.zeros((1, X.shape[1])), single=X.dtype is FLOAT32)[:, :0]
+            return project(X, np.zeros((1, X.shape[1])), single=X.dtype == FLOAT32)[:, :0]
         weights = self._cached("weights", self._posterior_weights)
         # Small noise makes large weights that cancel, so the sums are in float64 for any X.
         return project(X, weights, None, self.mean_).astype(X.dtype, copy=False)

@@ -129,7 +129,7 @@ class LinearDiscriminantAnalysis(
         """
         X = self._features(X)
         directions = self.scalings_.T[: self._n_features_out]
-        return project(X, directions, None, self.xbar_, single=X.dtype is FLOAT32)
+        return project(X, directions, None, self.xbar_, single=X.dtype == FLOAT32)
 
     def _scatter(self) -> Scatter:
         by_priors = self.priors is not None and self.solver != "svd"

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from fastml._base import rowwise
-from fastml._data.features import FLOAT32
+from fastml._bayes import BayesClassifier, Link
 from fastml._data.rows import Rows
 from fastml._ext.gaussians import evaluate
 from fastml._params import one_of, real
@@ -24,7 +24,6 @@ from fastml._solvers.moments import Moments
 from fastml._solvers.shrinkage import shrink
 from fastml._typing import Array, Data
 from fastml.discriminant_analysis._base import DiscriminantAnalysis
-from fastml._bayes import Link, BayesClassifier
 
 
 class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
@@ -174,7 +173,7 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
 
     def _scores(self, X: Data, link: Link) -> Array:
         X = self._features(X)
-        return evaluate(X, self._gaussians(), link, X.dtype is FLOAT32)
+        return evaluate(X, self._gaussians(), link)
 
     def _draw(self, codes: Array, rng: np.random.Generator) -> Array:
         self._whiteners()  # names a singular class

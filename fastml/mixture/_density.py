@@ -169,7 +169,7 @@ class MixtureDensity(DensityMixin, Estimator):
 
     def _evaluate(self, X: Data, link: Any) -> Array:
         X = self._features(X)
-        return evaluate(X, self._gaussians(), link, X.dtype is FLOAT32)
+        return evaluate(X, self._gaussians(), link, X.dtype == FLOAT32)
 
     def _log_likelihood(self, X: Data, sample_weight: Data) -> tuple[float, float]:
         """The sum of the log densities, and that of the weights."""

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from fastml._base import fitting
-from fastml._data.features import FLOAT32
+from fastml._bayes import BayesClassifier, Link
 from fastml._data.rows import Rows
 from fastml._ext.gaussians import evaluate
 from fastml._generative import SamplingMixin, class_priors
@@ -13,7 +13,6 @@ from fastml._params import ARRAY_LIKE, NON_NEGATIVE, NONE, one_of
 from fastml._solvers.gaussians import draw, weighted_gaussians
 from fastml._solvers.moments import Moments, moments
 from fastml._typing import Array, Data
-from fastml._bayes import Link, BayesClassifier
 
 AUTO_SMOOTHING = 1e-9
 
@@ -136,7 +135,7 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         if link != "identity" and len(self._constant_columns):
             # They add the same to every class, and can add enough to round away the rest.
             gaussians.whiteners[:, self._constant_columns] = 0
-        return evaluate(X, gaussians, link, X.dtype is FLOAT32)
+        return evaluate(X, gaussians, link)
 
     def _class_shares(self) -> Array:
         return self.class_prior_ * (self.class_count_ > 0)

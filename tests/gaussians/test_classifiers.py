@@ -141,11 +141,17 @@ def test_bad_priors_leave_the_model_as_it_was(make, priors):
 
 @pytest.mark.parametrize(
     ("make", "name"),
-    [(LDA, "coef_"), (QDA, "means_"), (QDA, "priors_"), (GaussianNB, "theta_"), (GaussianNB, "var_")],
+    [
+        (LDA, "coef_"),
+        (QDA, "means_"),
+        (QDA, "priors_"),
+        (GaussianNB, "theta_"),
+        (GaussianNB, "var_"),
+    ],
 )
 def test_attributes_of_a_wrong_shape_raise(make, name):
     X, y = groups(60, 3, 3)
     model = make().fit(X, y)
     setattr(model, name, getattr(model, name)[..., :-1])
-    with pytest.raises(ValueError, match="shape|match"):
+    with pytest.raises(ValueError, match="shape"):
         model.predict(X)

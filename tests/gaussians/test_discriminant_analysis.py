@@ -90,7 +90,13 @@ def test_transform_whitens_within_classes_and_ranks_directions():
     means = np.array([Z[y == c].mean(0) for c in range(4)])
     assert_allclose(np.cov((Z - means[y]).T, ddof=0), np.eye(2), atol=1e-12)
     assert means[:, 0].var() > means[:, 1].var()
-    assert_allclose(LDA(n_components=2).fit(X * [1e-9, -1, 1, 1, 5, 1e9], y).transform(X * [1e-9, -1, 1, 1, 5, 1e9]), Z, atol=1e-10)
+    assert_allclose(
+        LDA(n_components=2)
+        .fit(X * [1e-9, -1, 1, 1, 5, 1e9], y)
+        .transform(X * [1e-9, -1, 1, 1, 5, 1e9]),
+        Z,
+        atol=1e-10,
+    )
     with pytest.raises(ValueError, match="n_components"):
         LDA(n_components=4).fit(X, y)
 
@@ -99,7 +105,9 @@ def test_lda_ignores_constant_and_duplicate_columns():
     X, y = groups(100, 3, 3)
     padded = np.c_[X, np.full(100, 0.3), X[:, 0], X @ [1e6, 2e6, 0] + 7]
     assert_allclose(LDA().fit(padded, y).predict_proba(padded), LDA().fit(X, y).predict_proba(X))
-    assert_allclose(LDA().fit(np.ones((4, 2)), [0, 1, 1, 1]).predict_proba([[1, 5]]), [[0.25, 0.75]])
+    assert_allclose(
+        LDA().fit(np.ones((4, 2)), [0, 1, 1, 1]).predict_proba([[1, 5]]), [[0.25, 0.75]]
+    )
 
 
 @pytest.mark.parametrize("cls", [LDA, QDA])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal, special_ortho_group
 from sklearn import datasets, decomposition
+from sklearn.callback import ScoringMonitor
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -133,7 +134,9 @@ def test_a_noise_variance_may_tend_to_zero():
     X = datasets.load_iris().data  # with one factor, petal length is that factor
     model = FactorAnalysis(1).fit(X)
     assert 0 < model.noise_variance_[2] < 1e-6
-    assert_allclose(abs(model.transform(X)[:, 0]), abs(X[:, 2] - X[:, 2].mean()) / X[:, 2].std(), atol=1e-4)
+    assert_allclose(
+        abs(model.transform(X)[:, 0]), abs(X[:, 2] - X[:, 2].mean()) / X[:, 2].std(), atol=1e-4
+    )
 
 
 DEGENERATE = {
@@ -205,3 +208,20 @@ def test_threads_change_no_bit():
         with threadpool_limits(n_threads):
             results.append(FactorAnalysis(3).fit(X).components_)
     assert_array_equal(*results)
+
+
+def test_the_search_escapes_the_first_maximum():
+    gains = []
+    for seed in range(8):
+        X = factors(100, 40, 12, seed)
+        one_start = FactorAnalysis(3, noise_variance_init=X.var(axis=0) / 2).fit(X)
+        gains.append(FactorAnalysis(3).fit(X).score(X) - one_start.score(X))
+    assert min(gains) > -1e-6
+    assert max(gains) > 0.01
+
+
+def test_callbacks_see_every_iteration():
+    monitor = ScoringMonitor(scoring=lambda model, X, y=None: model.score(X))
+    X = factors(200, 8, 2)
+    model = FactorAnalysis(2, noise_variance_init=np.ones(8)).set_callbacks(monitor).fit(X, X[:, 0])
+    assert len(monitor.get_logs().data) == model.n_iter_ + 1

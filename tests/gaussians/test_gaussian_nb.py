@@ -20,7 +20,9 @@ def test_joint_probabilities_are_products_of_normals():
 def test_a_number_smooths_as_in_scikit_learn():
     X, y = groups(100, 3, 3)
     X *= [1, 10, 100]
-    ours, theirs = (cls(var_smoothing=1e-3).fit(X, y) for cls in (GaussianNB, naive_bayes.GaussianNB))
+    ours, theirs = (
+        cls(var_smoothing=1e-3).fit(X, y) for cls in (GaussianNB, naive_bayes.GaussianNB)
+    )
     for name in ("theta_", "var_", "epsilon_", "class_prior_", "class_count_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-12)
     assert_allclose(ours.predict_log_proba(X), theirs.predict_log_proba(X), atol=1e-12)

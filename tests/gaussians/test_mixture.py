@@ -104,7 +104,13 @@ def test_matches_scikit_learn_from_the_same_start(form):
 def test_likelihood_never_falls(form, start, d, seed):
     X, _ = groups(600, d, 3, seed=seed)
     model = GaussianMixture(
-        2, covariance_type=form, init_params=start, reg_covar=1e-13, tol=0, max_iter=15, random_state=seed
+        2,
+        covariance_type=form,
+        init_params=start,
+        reg_covar=1e-13,
+        tol=0,
+        max_iter=15,
+        random_state=seed,
     ).fit(X)
     assert np.diff([*model.lower_bounds_, model.score(X)]).min() > -1e-10
 
@@ -132,7 +138,9 @@ def test_starts_from_the_data_find_two_groups(form, start):
 @each_form
 def test_random_responsibilities_start_near_one_gaussian(form):
     X, _ = groups(5000, 2, 2)
-    model = GaussianMixture(3, covariance_type=form, init_params="random", max_iter=0, random_state=0)
+    model = GaussianMixture(
+        3, covariance_type=form, init_params="random", max_iter=0, random_state=0
+    )
     single = GaussianMixture(covariance_type=form).fit(X)
     assert_allclose(as_matrices(model.fit(X)) - as_matrices(single), 0, atol=0.05)
     assert len(np.unique(model.means_, axis=0)) == 3
@@ -161,7 +169,9 @@ def test_the_floor_does_not_grow_with_the_distance_between_groups(form, rng):
 def test_offsets_do_not_matter(form, dtype, offset):
     far = (groups(300, 3, 3, spread=4)[0] + offset).astype(dtype)
     near = far.astype(float) - offset
-    got, want = (GaussianMixture(3, covariance_type=form, random_state=0).fit(X) for X in (far, near))
+    got, want = (
+        GaussianMixture(3, covariance_type=form, random_state=0).fit(X) for X in (far, near)
+    )
     assert_allclose(got.covariances_, want.covariances_, atol=1e-5)
 
 
@@ -214,7 +224,9 @@ def test_warm_starts_continue(form):
     X, _ = groups(200, 3, 3)
     model = GaussianMixture(**given_start(form, X[:3], max_iter=2, warm_start=True)).fit(X)
     model = pickle.loads(pickle.dumps(model)).fit(X)
-    assert_allclose(model.means_, GaussianMixture(**given_start(form, X[:3], max_iter=4)).fit(X).means_)
+    assert_allclose(
+        model.means_, GaussianMixture(**given_start(form, X[:3], max_iter=4)).fit(X).means_
+    )
     with pytest.raises(ValueError, match="must match"):
         model.set_params(n_components=2).fit(X)
 
@@ -307,3 +319,10 @@ def test_a_mixture_written_by_hand_scores():
     model = GaussianMixture(covariance_type="spherical")
     model.weights_, model.means_, model.precisions_cholesky_ = [1.0], [[1.0, 2.0]], [0.5]
     assert_allclose(model.score_samples([[0, 0]]), multivariate_normal([1, 2], 4).logpdf([0, 0]))
+
+
+def test_float32_rows_get_float32_results():
+    X = pickle.loads(pickle.dumps(groups(50, 2, 2)[0].astype(np.float32)))
+    model = GaussianMixture(2, random_state=0).fit(X)
+    assert model.predict_proba(X).dtype == model.score_samples(X).dtype == np.float32
+    assert_allclose(model.score_samples(X), model.score_samples(X.astype(float)), rtol=1e-6)

@@ -57,7 +57,7 @@ def _line_search(root: Array, point: ProfilePoint, step: Array, k: int) -> Profi
     step = step * (LONGEST_STEP / max(LONGEST_STEP, abs(step).max()))
     for length in BACKTRACKS:
         trial = profile(root, np.maximum(noise * np.exp(-length * step), NOISE_FLOOR), k, point)
-        promised = max(point.gradient @ np.log(noise / trial.estimate.noise), 0)
+        promised = max(float(point.gradient @ np.log(noise / trial.estimate.noise)), 0)
         if trial.estimate.discrepancy < discrepancy - SUFFICIENT_SHARE * promised:
             return trial
     return None

@@ -82,7 +82,9 @@ class Family:
             covariances = summary.scatter / counts[:, None] + floor
             covariances = covariances.mean(axis=1) if self.form == "spherical" else covariances
         else:
-            covariances = summary.scatter / (total if self.form == "tied" else counts[:, None, None])
+            covariances = summary.scatter / (
+                total if self.form == "tied" else counts[:, None, None]
+            )
             np.einsum("...ii->...i", covariances)[...] += floor
         weights = np.maximum(summary.weight / total, SMALLEST_WEIGHT)
         whiteners = self.whiten(covariances)

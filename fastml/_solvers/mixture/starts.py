@@ -49,7 +49,9 @@ def with_precisions(mixture: Mixture, precisions: Array) -> Mixture:
         except np.linalg.LinAlgError:
             raise error from None
         scales = np.sqrt(precisions.diagonal(0, -2, -1))
-        if (abs(precisions - precisions.mT) > 1e-5 * scales[..., None] * scales[..., None, :]).any():
+        if (
+            abs(precisions - precisions.mT) > 1e-5 * scales[..., None] * scales[..., None, :]
+        ).any():
             raise error
         roots, whiteners = np.linalg.inv(upper), upper.mT
         covariances = roots.mT @ roots
@@ -144,7 +146,9 @@ def _random_moments(block: Block, kind: Scatter, k: int, seed: int) -> Moments:
             np.array([getattr(one, name) for one in each])
             for name in ("weight", "mean", "remainder", "scatter")
         )
-        return Moments(weight, mean, remainder, scatter.sum(0) if kind == "pooled" else scatter, kind)
+        return Moments(
+            weight, mean, remainder, scatter.sum(0) if kind == "pooled" else scatter, kind
+        )
 
     chunks = (block.select(slice(first, first + step)) for first in range(0, block.n_rows, step))
     return functools.reduce(operator.add, map(chunk_moments, chunks))

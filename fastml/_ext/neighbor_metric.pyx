@@ -11,8 +11,8 @@ from libc.math cimport INFINITY, fabs, pow, sqrt
 from .matrix cimport Matrix, as_matrix, load_panel, stored_value, values_per_row
 from .shortlist cimport offer
 from .simd cimport (
-    VECTOR_REGISTERS, ceil_div, lanes_at_most, load, load_wide, lowest_bit, store, store_first,
-    stored,
+    VECTOR_REGISTERS, ceil_div, count_bits, count_from, lane_min, lanes_at_most, lanes_equal, load,
+    load_wide, lowest_bit, store, store_first, stored, where_equal,
 )
 from .threads cimport Job
 
@@ -75,7 +75,7 @@ cdef double _rescaled_distance(
     return largest * pow(total, 1 / p) if largest else 0
 
 
-cdef void _admit(
+cdef inline void _admit_each(
     const Metric* metric, const Panel* panel, const stored* x, intp start, Query* query,
     const double* sums, unsigned hits,
 ) noexcept nogil:
@@ -96,6 +96,37 @@ cdef void _admit(
                 distance = pow(distance, 1 / metric.p)
         if offer(&query.found, distance, panel.rows[start + i]):
             query.bound = bound_for(metric, query.found.last.distance)
+
+
+cdef void _admit(
+    const Metric* metric, const Panel* panel, const stored* x, intp start, Query* query,
+    const double* sums, unsigned hits,
+) noexcept nogil:
+    """Where more rows pass than can stay, the nearest go first and shut the others out."""
+    if not 0 < query.found.k < count_bits(hits):
+        _admit_each(metric, panel, x, start, query, sums, hits)
+        return
+    cdef Vec[double] left[STRIP_VECTORS]
+    cdef Vec[double] least, far = splat(<double>INFINITY)
+    cdef Vec[double] count = splat(<double>(panel.count - start))
+    cdef unsigned equal = 1
+    cdef int v
+    for v in range(STRIP_VECTORS):
+        left[v] = where_less(
+            count_from(<double>(v * DOUBLE_LANES)), count, load(sums + v * DOUBLE_LANES), far
+        )
+    while equal:
+        least = far
+        for v in range(STRIP_VECTORS):
+            least = vmin(left[v], least)
+        if lane_min(least) > query.bound:
+            return
+        least, equal = splat(lane_min(least)), 0
+        for v in range(STRIP_VECTORS):
+            equal |= (lanes_equal(left[v], least) << v * DOUBLE_LANES) & hits
+            left[v] = where_equal(left[v], least, far, left[v])
+        hits &= ~equal
+        _admit_each(metric, panel, x, start, query, sums, equal)
 
 
 cdef inline inlined _measure_tile(

@@ -12,7 +12,7 @@ from .neighbor_metric cimport CHEBYSHEV, EUCLIDEAN, STRIP, Panel, Query, add_ter
 from .neighbor_route cimport Batch, Plan, Route
 from .simd cimport (
     DOUBLE_LANES, Vec, ceil_div, intp, keep_first, lane_max, lane_sum, load, load_first, load_wide,
-    round_up, splat, store, stored, vabs, vmax,
+    prefetch, round_up, splat, store, stored, vabs, vmax,
 )
 from .threads cimport Job
 
@@ -23,6 +23,7 @@ cdef enum:
     SUBTREE_ROWS = 1 << 14  # one task builds a subtree this small, while its rows are in L2
     NEIGHBOURHOOD_ROWS = 256  # queries are sorted into nodes of this size
     QUERIES_PER_TASK = 256
+    LOOK_AHEAD = 48  # rows; enough to hide a read from memory
 
 # What a node's `column` holds where it has no children.
 cdef enum:
@@ -38,6 +39,12 @@ cdef struct Node:
     int start  # of the node's rows in the tree's order, within which they ascend
     int count
     int depth
+
+
+# The far side of a split, put off until the near side has been searched.
+cdef struct Detour:
+    intp node
+    double gap  # between the query and the pivot
 
 
 cdef class Tree(Route):
@@ -81,7 +88,7 @@ cdef class Tree(Route):
         cdef intp n = job.Q.n_rows
         if n < QUERIES_PER_TASK or job.Q.sparse:
             return None
-        job.places = places = np.empty(n, np.intc)
+        job.places = places = np.zeros(n, np.intc)
         job.run(ceil_div(n, QUERIES_PER_TASK), 100.0 * n)
         return places.argsort()
 
@@ -89,41 +96,51 @@ cdef class Tree(Route):
         cdef intp q
         for q in range(batch.count):
             if self.X.single:
-                _visit(self, <const float*>self.boxes, 0, batch.queries + q)
+                _explore(self, <const float*>self.boxes, batch.queries + q)
             else:
-                _visit(self, <const double*>self.boxes, 0, batch.queries + q)
+                _explore(self, <const double*>self.boxes, batch.queries + q)
             if batch.queries[q].n_measured > 16 * LEAF_ROWS and job.interrupted():
                 return
 
 
-cdef void _visit(Tree tree, const stored* boxes, intp index, Query* query) noexcept nogil:
+cdef void _explore(Tree tree, const stored* boxes, Query* query) noexcept nogil:
+    """Depth first, taking the query's own side of each split before the other."""
+    cdef Detour detours[MAX_DEPTH + 1]
+    cdef const Node* nodes = tree.nodes
     cdef const Node* node
-    cdef intp d = tree.X.n_cols
+    cdef intp index, n_detours = 1, d = tree.X.n_cols
+    cdef bint euclidean = tree.metric.kind == EUCLIDEAN
     cdef double gap
-    while True:
-        node = tree.nodes + index
-        if query.bound < INFINITY and _box_is_too_far(tree, boxes + 2 * d * index, query):
-            return
-        if node.column < 0:
-            break
-        gap = query.values[node.column] - node.pivot
-        _visit(tree, boxes, node.left + (gap > 0), query)
-        if tree.metric.kind == EUCLIDEAN and gap * gap > query.bound:  # cheaper than its box
-            return
-        index = node.left + 1 - (gap > 0)
+    cdef Panel leaf = Panel(NULL, stored is float, 0, d, NULL, 0)
+    detours[0] = Detour(0, 0)
+    while n_detours:
+        n_detours -= 1
+        index, gap = detours[n_detours].node, detours[n_detours].gap
+        if euclidean and gap * gap > query.bound:  # cheaper than the box
+            continue
+        node = nodes + index
+        if node.column >= 0 and _is_too_far(tree, boxes + 2 * d * index, query):
+            continue
+        while node.column >= 0:
+            gap = query.values[node.column] - node.pivot
+            index = node.left + (gap > 0)
+            detours[n_detours] = Detour(node.left + (not gap > 0), gap)
+            n_detours += 1
+            node = nodes + index
+        if _is_too_far(tree, boxes + 2 * d * index, query):
+            continue
+        leaf.values = tree.values + node.start * d * sizeof(stored)
+        leaf.rows, leaf.stride, leaf.count = tree.rows + node.start, node.count, node.count
+        if node.column == EQUAL_ROWS and query.found.k:
+            leaf.count = min(leaf.count, query.found.k)
+        measure(&tree.metric, &leaf, query, 1)
 
-    cdef Panel leaf = Panel(
-        tree.values + node.start * d * sizeof(stored), stored is float, node.count, d,
-        tree.rows + node.start, node.count,
-    )
-    if node.column == EQUAL_ROWS and query.found.k:
-        leaf.count = min(leaf.count, query.found.k)
-    measure(&tree.metric, &leaf, query, 1)
 
-
-cdef inline bint _box_is_too_far(Tree tree, const stored* box, const Query* query) noexcept nogil:
+cdef inline bint _is_too_far(Tree tree, const stored* box, const Query* query) noexcept nogil:
     cdef Vec[double] value, gap, total = splat(0.0), weight = splat(1.0)
     cdef intp j, d = tree.X.n_cols
+    if query.bound == INFINITY:
+        return False
     for j from 0 <= j < d by DOUBLE_LANES:
         value = load(query.values + j)
         gap = vmax(load_wide(box + j) - value, value - load_wide(box + d + j))
@@ -142,14 +159,20 @@ cdef class _Locate(Job):
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef Matrix Q = self.Q
         cdef intp q, first = index * QUERIES_PER_TASK
+        cdef intp stop = min(first + QUERIES_PER_TASK, Q.n_rows)
+        cdef int* places = &self.places[0]
         cdef const Node* node
+        cdef bint moved = True
         cdef double value
-        for q in range(first, min(first + QUERIES_PER_TASK, Q.n_rows)):
-            node = self.nodes
-            while node.column >= 0 and node.count > NEIGHBOURHOOD_ROWS:
-                value = stored_value(&Q, q * Q.row_stride + node.column * Q.col_stride)
-                node = self.nodes + node.left + (value > node.pivot)
-            self.places[q] = node.start
+        while moved:  # all queries step down together, so that none waits for its own loads
+            moved = False
+            for q in range(first, stop):
+                node = self.nodes + places[q]
+                if node.column >= 0 and node.count > NEIGHBOURHOOD_ROWS:
+                    value = stored_value(&Q, q * Q.row_stride + node.column * Q.col_stride)
+                    places[q], moved = node.left + (value > node.pivot), True
+        for q in range(first, stop):
+            places[q] = self.nodes[places[q]].start
 
 
 cdef class _Builder(Job):
@@ -278,7 +301,9 @@ cdef intp _partition(
     cdef int row
     x += node.column * X.col_stride
     for i in range(count):
-        rows[n_left] = spare[i - n_left] = row = rows[i]
+        prefetch(x + rows[min(i + LOOK_AHEAD, count - 1)] * stride)
+        row = rows[i]
+        rows[n_left] = spare[i - n_left] = row
         n_left += x[row * stride] <= pivot
     memcpy(rows + n_left, spare, (count - n_left) * sizeof(int))
     return n_left

@@ -13,7 +13,8 @@ from fastml._ext.neighbor_scan import Precomputed, Scan
 from fastml._ext.neighbor_screen import Screen
 from fastml._ext.neighbor_sparse import Postings
 from fastml._ext.neighbor_tree import Tree
-from fastml._solvers.neighbors.norms import Norm, best_route, center_and_spread, with_squares
+from fastml._solvers.neighbors import Nearest
+from fastml._solvers.neighbors.norms import Norm, NormSearch, center_and_spread, with_squares
 from tests.neighbors import oracle
 from tests.support.layouts import DENSE_LAYOUTS, LAYOUTS
 
@@ -227,12 +228,19 @@ def test_indexes_measure_few_pairs(route, rng):
     assert route(X, Norm()).share_measured(X[:50], None, 5) < 0.05
 
 
-def test_the_route_follows_the_data(rng):
+def test_the_route_follows_the_data_and_the_queries(rng):
+    def route(X, n_queries, p=2):
+        search = NormSearch(X, Norm(p))
+        search.answer(Nearest(5), X[:n_queries])
+        return type(search.route)
+
     X = rng.standard_normal((20_000, 30))
-    assert type(best_route(X, Norm(), 5)) is Screen
-    assert type(best_route(X, Norm(1), 5)) is Scan
-    assert type(best_route(X[:, :3], Norm(), 5)) is Tree
-    assert type(best_route(X * np.r_[1e4, np.ones(29)], Norm(), 5)) is Tree
+    assert route(X, 1) is Scan
+    assert route(X, 1500) is Screen
+    assert route(X, 300, p=1) is Scan
+    assert route(X[:, :3], 5000) is Tree
+    assert route(X * np.r_[1e4, np.ones(29)], 1500) is Tree
+    assert route(sp.csr_array(X * (X > 2)), 1) is Postings
 
 
 def test_mismatched_arguments_raise(rng):

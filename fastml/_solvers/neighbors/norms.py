@@ -4,6 +4,7 @@ All routes give the same answer, to the last bit, so the estimates here affect o
 """
 
 import math
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +20,24 @@ from fastml._ext.neighbor_tree import Tree
 from fastml._solvers.neighbors.questions import Answer, Question
 from fastml._typing import Array, Matrix
 
-# Costs, in units of one column of one pair of rows in a scan.
-ROW_OVERHEAD = 2  # of a scan, for each pair
-LOADING = 5  # a scan's reading of X, counted in queries
-INDEX_SET_UP = 3e6
-INDEX_PER_VALUE, INDEX_PER_ROW = 16, 200
-TREE_SLOWDOWN = 4  # a pair measured in a leaf, over one in a scan
-SCREEN_SPEED_UP = 8  # a pair scored on the grid, likewise
-RECHECK_SLOWDOWN = 12  # a pair that passes the screen, likewise
+
+class Price(NamedTuple):
+    """Of building an index. The unit is one column of one pair of rows in a scan."""
+
+    fixed: float
+    per_row: float
+    per_value: float
+
+
+SCREEN_PRICE = Price(5e6, 100, 30)
+TREE_PRICE = Price(1e6, 1500, 120)
+ROW_OVERHEAD = 2  # of each pair in a scan, in the same unit
+LOADING = 8  # a scan's reading of X costs as much as this many queries
+
+# What a pair costs, relative to one in a scan.
+SCREEN_COST = 1 / 6
+RECHECK_COST = 12  # after it has passed the screen
+LEAF_COST = 2.5  # about 7, but a sample's tree overestimates the number of pairs
 
 TREE_COLUMNS = 4  # a tree always wins up to here
 MIN_INDEXED_ROWS = 256
@@ -46,50 +57,60 @@ class Norm(NamedTuple):
 
 
 class NormSearch:
-    """Scans until that has cost as much as an index would, then builds the best index."""
+    """Starts with a scan, and builds an index once the queries so far would have paid for it."""
 
     def __init__(self, X: Matrix, norm: Norm) -> None:
         self._X, self._norm = X, norm
         n_rows, n_cols = X.shape
-        self._inverted = (
-            sp.issparse(X) and X.nnz < MIN_DENSITY * n_rows * n_cols and norm.weights is None
-        )
-        self._route: Route = Postings(X, norm) if self._inverted else Scan(X, norm)
-        index_cost = INDEX_SET_UP + n_rows * (INDEX_PER_VALUE * n_cols + INDEX_PER_ROW)
-        self._scans_left = index_cost / (n_rows * (n_cols + ROW_OVERHEAD))
-        if self._inverted or n_rows < MIN_INDEXED_ROWS:
-            self._scans_left = math.inf
+        sparse, plain = sp.issparse(X), norm.weights is None
+        self._inverted = sparse and plain and X.nnz < MIN_DENSITY * n_rows * n_cols
+        self.route: Route = Scan(X, norm)
+        self._cost = 1.0  # of the route, as a share of a scan's
+        self._n_asked = 0
+        self._building = threading.Lock()
+        worthwhile = n_rows >= MIN_INDEXED_ROWS and not self._inverted
+        self._screen_untried = worthwhile and plain and norm.p == 2
+        self._tree_possible = worthwhile and not sparse and norm.squares is None
+        self._tree_cost: float | None = None
 
     def answer(self, question: Question, Q: Matrix) -> Answer:
-        self._scans_left -= Q.shape[0] + LOADING
-        if self._scans_left < 0:
-            self._route = best_route(self._X, self._norm, question.k)
-            self._scans_left = math.inf
+        self._n_asked += Q.shape[0] + LOADING
         if self._inverted:
             require_finite(Q)
             Q = Q if sp.issparse(Q) else sp.csr_array(Q)
+            if isinstance(self.route, Scan):
+                self.route = Postings(self._X, self._norm)
+        elif (self._screen_untried or self._tree_possible) and self._building.acquire(False):
+            try:  # meanwhile, other threads carry on along the old route
+                self._improve_route(min(question.k + 1, self._X.shape[0]))  # a probe finds itself
+            finally:
+                self._building.release()
         if self._norm.squares is None:
-            return question.put_to(self._route, Q)
-        return question.put_to(self._route, *with_squares(Q))
+            return question.put_to(self.route, Q)
+        return question.put_to(self.route, *with_squares(Q))
 
+    def _improve_route(self, k: int) -> None:
+        X, norm = self._X, self._norm
+        rival = SCREEN_COST if self._screen_untried else self._cost
+        if self._tree_possible and self._has_paid(TREE_PRICE, rival):
+            if self._tree_cost is None:
+                self._tree_cost = _tree_cost(X, norm, k)
+            if self._tree_cost < rival:
+                self.route, self._screen_untried = Tree(X, norm), False
+            self._tree_possible = self._screen_untried
+        if self._screen_untried and self._has_paid(SCREEN_PRICE, self._cost):
+            screen = Screen(X, norm, *center_and_spread(X, norm.squares))
+            cost = _screen_cost(screen, X, norm, k)
+            if cost < self._cost:
+                self.route, self._cost = screen, cost
+            del screen  # before a tree takes its memory
+            self._screen_untried = False
+            self._improve_route(k)
 
-def best_route(X: Matrix, norm: Norm, k: int) -> Route:
-    """A tree, a screen or a scan, judged by how many pairs each measures for a few rows."""
-    n_rows, n_cols = X.shape
-    k = min(k + 1, n_rows)  # each probe finds itself
-    can_screen = norm.p == 2 and norm.weights is None
-    tree_cost = math.inf
-    if norm.squares is None and not sp.issparse(X):
-        tree_cost = 0.0 if n_cols <= TREE_COLUMNS else TREE_SLOWDOWN * _tree_share(X, norm, k)
-    if can_screen and tree_cost > 1 / SCREEN_SPEED_UP:
-        screen = Screen(X, norm, *center_and_spread(X, norm.squares))
-        probes = _spaced(n_rows, N_PROBES // 2)
-        squares = None if norm.squares is None else norm.squares[probes]
-        share = screen.share_measured(X[probes], squares, k)
-        if 1 / SCREEN_SPEED_UP + RECHECK_SLOWDOWN * share < min(tree_cost, 1):
-            return screen
-        del screen  # before a tree takes its memory
-    return Tree(X, norm) if tree_cost < 1 else Scan(X, norm)
+    def _has_paid(self, price: Price, cost: float) -> bool:
+        n_rows, n_cols = self._X.shape
+        spent = cost * self._n_asked * n_rows * (n_cols + ROW_OVERHEAD)
+        return spent > price.fixed + n_rows * (price.per_row + price.per_value * n_cols)
 
 
 def with_squares(X: Matrix) -> tuple[Matrix, Array]:
@@ -121,16 +142,24 @@ def _spaced(n_rows: int, count: int) -> Array:
     return np.sort((np.arange(1, count + 1) * 0.6180339887 % 1 * n_rows).astype(np.intp))
 
 
-def _tree_share(X: Array, norm: Norm, k: int) -> float:
-    """The share of pairs that a tree would measure, extrapolated from a tree on a sample."""
+def _screen_cost(screen: Screen, X: Matrix, norm: Norm, k: int) -> float:
+    probes = _spaced(X.shape[0], N_PROBES // 2)
+    squares = None if norm.squares is None else norm.squares[probes]
+    return SCREEN_COST + RECHECK_COST * screen.share_measured(X[probes], squares, k)
+
+
+def _tree_cost(X: Array, norm: Norm, k: int) -> float:
+    """Extrapolated from the share of pairs that a tree on a sample has to measure."""
     n_rows, n_cols = X.shape
+    if n_cols <= TREE_COLUMNS:
+        return 0.0
     n_sampled = min(n_rows // 2, max(512, min(n_rows // 16, 2**20 // n_cols)))
     tree = Tree(X[_spaced(n_rows, n_sampled)], norm)
     probes = X[:: n_rows // N_PROBES]
     share = tree.share_measured(probes, None, min(k, n_sampled))
     # The rows measured grow as a power of the rows held; both start at about one leaf.
     leaf = min(max(40, k), n_sampled / 2)
-    return share ** (math.log(n_rows / leaf) / math.log(n_sampled / leaf))
+    return LEAF_COST * share ** (math.log(n_rows / leaf) / math.log(n_sampled / leaf))
 
 
 def center_and_spread(X: Matrix, squares: Array | None) -> tuple[Array, float]:

@@ -22,6 +22,7 @@ from .checks import require_finite
 cdef enum:
     CHUNK_VALUES = 16384  # the terms of a chunk of rows stay in L2 while they are extended
     MAX_HEIGHT = 512
+    LONG_CHUNK = 1 << 22  # values that take long enough to listen for Ctrl-C meanwhile
 
 
 cdef void _plan(int64_t* starts, intp d, intp high, bint distinct) noexcept nogil:
@@ -117,7 +118,8 @@ cdef inline inlined _extend(
             _multiply(out + i * to.term, tail + i * within.term, x, False, n_rows, poison)
     else:
         for i in range(n_rows):
-            _multiply(out + i * to.row, tail + i * within.row, x + i * x_step, True, n_terms, poison)
+            _multiply(out, tail + i * within.row, x + i * x_step, True, n_terms, poison)
+            out += to.row
 
 
 cdef void _expand_chunk(
@@ -151,6 +153,8 @@ cdef void _expand_chunk(
         if p == 0:
             _extend(terms, to, x, given, ones, 1, d, count, by_columns, &poison)
         for j in range(d if p else 0):
+            if count * job.n_out > LONG_CHUNK and job.interrupted():
+                return
             source = job.starts[p - 1, j + job.distinct]
             _extend(
                 terms + job.starts[p, j] * to.term, to, below + source * within.term, within,

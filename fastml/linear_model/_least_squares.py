@@ -14,7 +14,6 @@ from fastml._solvers.descent import gradient_descent
 from fastml._solvers.least_squares.columns import Columns, Solution, about_centre
 from fastml._solvers.least_squares.problem import (
     DEFAULT_MAX_ITER,
-    DEFAULT_RESIDUAL,
     LeastSquares,
     solve_stream,
 )
@@ -64,7 +63,7 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
         "learning_rate": NONE | POSITIVE,
         "verbose": VERBOSE,
     }
-    _default_tol: ClassVar[float]  # scikit-learn's, which stands for our default accuracy
+    _residual_per_tol: ClassVar[float]  # turns `tol` into an iterative route's relative residual
     _stream: dict[str, Any] | None  # the QR factor of all rows so far, and what it was made for
     solver: str
     tol: float
@@ -113,7 +112,7 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
             self.loss_curve_ = progress.losses
             if self.solver == "gd":
                 return self._descend(rows, validation, alphas, max_iter, progress)
-            tol = DEFAULT_RESIDUAL * self.tol / self._default_tol
+            tol = self.tol * self._residual_per_tol
             problem = LeastSquares(rows, len(alphas), self.fit_intercept)
             return problem.solve(alphas, self.positive, tol, max_iter, progress)
 
@@ -126,7 +125,7 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
     def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Add a batch, which gives the model of a fit on all rows so far, whatever the solver.
 
-        It follows a ``fit`` only if that kept a QR factor, as one on tall data with no penalty does.
+        It can follow a ``fit`` that kept a QR factor, as an unpenalised one on tall data does.
 
         Parameters
         ----------

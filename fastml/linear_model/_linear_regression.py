@@ -74,7 +74,7 @@ class LinearRegression(FixedPenaltyRegressor):
 
     _rules = FixedPenaltyRegressor._rules | {"solver": one_of("auto", "gd"), "n_jobs": N_JOBS}
     _flattens_one_target = False
-    _default_tol = 1e-6
+    _residual_per_tol = 1e-2
 
     def __init__(
         self,
@@ -151,16 +151,16 @@ class LinearRegression(FixedPenaltyRegressor):
             np.outer(deviations, errors).ravel(),
             df,
             confidence,
-            self._fit_statistics(columns, df, targets),
+            self._fit_statistics(columns, self._residual_norms, df, targets),
         )
 
     def _fit_statistics(
-        self, columns: Columns, df: float, targets: list[str] | None
+        self, columns: Columns, residual_norms: Array, df: float, targets: list[str] | None
     ) -> dict[str, float]:
         statistics = {"Rows": columns.weight, "Rank": self.rank_, "Degrees of freedom": df}
         prefixes = [f"{target}: " for target in targets] if targets else [""]
         totals = columns.norms[self.n_features_in_ :]
-        for prefix, residual, total in zip(prefixes, self._residual_norms, totals):
+        for prefix, residual, total in zip(prefixes, residual_norms, totals):
             unexplained = (residual / total) ** 2 if total else np.nan
             statistics |= {
                 prefix + "Residual standard deviation": residual / np.sqrt(df),

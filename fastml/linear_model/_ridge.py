@@ -65,7 +65,7 @@ class Ridge(FixedPenaltyRegressor):
         "solver": one_of(*SOLVERS),
         "random_state": RANDOM_STATE,
     }
-    _default_tol = 1e-4
+    _residual_per_tol = 1e-4
 
     def __init__(
         self,

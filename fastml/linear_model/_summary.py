@@ -39,7 +39,7 @@ class CoefficientTable:
     >>> from fastml import LinearRegression
     >>> table = LinearRegression().fit([[1], [2], [3], [4], [5]], [10, 20, 28, 42, 50]).summary()
     >>> table.names, table.std_err.round(3).tolist()
-    (['intercept', 'x0'], [1.655, 0.499])
+    (['intercept', 'x0'], [1.669, 0.503])
     """
 
     title: str

@@ -82,7 +82,7 @@ class CategoricalNB(DiscreteNB):
 
     def _count(self, rows: Rows, resume: bool) -> None:
         n_classes = len(self.classes_)
-        sizes = np.maximum(rows.reduce(_highest_codes, merge=np.maximum) // 1 + 1, self._least())
+        sizes = np.maximum(rows.reduce(_highest_codes, merge=_higher) // 1 + 1, self._least())
         if resume:
             sizes = np.maximum(sizes, self.n_categories_)
         require_memory(
@@ -129,6 +129,10 @@ class CategoricalNB(DiscreteNB):
 
 def _highest_codes(block: Block) -> Array:
     return highest_codes(block.X, block.weight)
+
+
+def _higher(left: Array, right: Array) -> Array:
+    return np.maximum(left, right)
 
 
 def _category_counts(block: Block, n_classes: int, sizes: Array) -> Array:

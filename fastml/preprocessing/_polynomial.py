@@ -131,7 +131,8 @@ class PolynomialFeatures(TransformerMixin, Estimator):
                 f"Degree {high} in {d} features makes at least 1e{math.log10(total) // 1:.0f} "
                 f"columns, too many to index. {ADVICE}"
             )
-        self._terms, self.n_output_features_ = tuple(terms), terms.count(d)
+        self._terms: tuple[Any, ...] = tuple(terms)
+        self.n_output_features_ = terms.count(d)
         return self
 
     @rowwise

@@ -37,6 +37,23 @@ def test_preconditioning_keeps_the_minimum_norm(rng):
     assert_allclose(model.coef_ * units, svd_ridge(X, y)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("positive", [False, True])
+def test_empty_columns_change_nothing(rng, positive):
+    X, y = noisy_plane(rng, 900, 300, density=0.04)
+    padded = sp.hstack([sp.csr_array((900, 5000)), sp.csr_array(X)], format="csr")
+    model, dense = (Ridge(positive=positive).fit(A, y) for A in (padded, X))
+    assert_allclose(model.coef_, np.r_[np.zeros(5000), dense.coef_], atol=1e-5)
+    assert_allclose(model.intercept_, dense.intercept_, atol=1e-5)
+
+
+@pytest.mark.parametrize("x_unit", [1e-150, 1e150])
+@pytest.mark.parametrize("y_unit", [1e-150, 1e150])
+def test_extreme_magnitudes(rng, x_unit, y_unit):
+    X, y = noisy_plane(rng, 900, 300, density=0.04)
+    model = LinearRegression().fit(sp.csr_array(X * x_unit), y * y_unit)
+    assert_allclose(model.coef_ * x_unit / y_unit, svd_ridge(X, y)[0], atol=1e-5)
+
+
 def test_running_out_of_iterations_warns(rng):
     X, y = noisy_plane(rng, 900, 300, density=0.04)
     with pytest.warns(ConvergenceWarning, match="2 iterations"):

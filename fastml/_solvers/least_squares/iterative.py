@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize
 
-from fastml._data.rows import Rows
+from fastml._data.rows import Block, Rows
 from fastml._solvers.least_squares.columns import Columns, Solution, or_one
 from fastml._solvers.least_squares.residuals import Residuals
 from fastml._solvers.progress import Progress, warn_unconverged
@@ -11,6 +11,7 @@ from fastml._typing import Array
 
 TIGHTEST = 1e-13  # a relative residual that rounding still allows
 UNEVEN = 100  # the ratio of the columns' squared norms from which preconditioning pays
+MOSTLY_USED = 0.6  # with a smaller share of columns that vary, a copy without the others pays
 PROBE_RESIDUAL, PROBE_LEFTOVER = 1e-10, 1e-6
 
 
@@ -20,7 +21,15 @@ class ImplicitEquations:
     def __init__(
         self, rows: Rows, columns: Columns, alpha: float, tol: float, max_iter: int
     ) -> None:
-        d = rows.n_features
+        self.n_features = d = rows.n_features
+        self.kept = np.flatnonzero(columns.norms[:d])
+        if 0 < len(self.kept) < MOSTLY_USED * d:  # as after hashing: each step would pay for all
+            rows = rows.derive(_with_features, self.kept)
+            columns = columns.take(np.r_[self.kept, d : len(columns.norms)])
+            d = len(self.kept)
+            columns = columns._replace(n_features=d)
+        else:
+            self.kept = np.arange(d)
         self.residuals, self.columns = Residuals(rows, columns), columns
         self.alpha, self.tol, self.max_iter = alpha, max(tol, TIGHTEST), max_iter
         self.diagonal = or_one(columns.norms[:d, None] ** 2 + alpha)
@@ -35,15 +44,14 @@ class ImplicitEquations:
     def solve(self, progress: Progress) -> Solution:
         """Preconditioned conjugate gradients, on all targets at once."""
         steps = _ConjugateGradients(self, self.right, self._preconditioner())
-        n_iter = 0
-        for n_iter in progress.iterations(self.max_iter):
+        for _ in progress.iterations(self.max_iter):
             steps.advance(self.tol)
             loss = self._loss(steps.gain)
             if progress.report(loss, lambda: self._solution(steps.x)) or steps.done(self.tol):
                 break
         else:
             warn_unconverged("The conjugate gradient method", self.max_iter)
-        return self._solution(steps.x)._replace(n_iter=n_iter)
+        return self._solution(steps.x)._replace(n_iter=steps.count)
 
     def solve_non_negative(self, progress: Progress) -> Solution:
         """L-BFGS-B, on columns of norm 1."""
@@ -108,8 +116,9 @@ class ImplicitEquations:
         return float(np.maximum(y_norms**2 - gain * self.residuals.y_units**2, 0).sum())
 
     def _solution(self, x: Array) -> Solution:
-        coef = x * self.residuals.y_units
-        return Solution(coef, self.columns.intercept(coef), "sparse_cg")
+        coef = np.zeros((self.n_features, x.shape[1]))
+        coef[self.kept] = fitted = x * self.residuals.y_units
+        return Solution(coef, self.columns.intercept(fitted), "sparse_cg")
 
 
 class _ConjugateGradients:
@@ -122,12 +131,13 @@ class _ConjugateGradients:
         self.direction = right * self.inverse
         self.energy = _dots(right, self.direction)
         self.size = self.first_size = self._size()
-        self.gain = np.zeros(right.shape[1])
+        self.gain, self.count = np.zeros(right.shape[1]), 0
 
     def done(self, tol: float) -> bool:
         return not self._active(tol).any()
 
     def advance(self, tol: float) -> None:
+        self.count += 1
         product = self.times(self.direction)
         step = self._active(tol) * self.energy / or_one(_dots(self.direction, product))
         self.residual -= np.multiply(product, step, out=product)
@@ -146,6 +156,10 @@ class _ConjugateGradients:
 
     def _active(self, tol: float) -> Array:
         return self.size > tol**2 * self.first_size
+
+
+def _with_features(block: Block, kept: Array) -> Block:
+    return Block(block.X[:, kept], block.y, block.weight, block.start)
 
 
 def _dots(a: Array, b: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The fast route for tall data: Cholesky on the normal equations, refined where they lose digits."""
+"""The fast route for tall data: Cholesky on the normal equations, refined if they lose digits."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ REFINABLE = 1e12  # refinement converges, and gains a few digits in each pass
 REFINABLE_IN_SINGLE = 1e4
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 DEPENDENT = 1e-11  # a column with less of its variance unexplained may depend on the others
-SMALLEST = 1e-120  # products of smaller values may underflow
+SMALLEST = 1e-150  # the norm below which a column's squares lose digits to underflow
 
 
 class Cholesky(NamedTuple):
@@ -63,8 +63,9 @@ def inverse_norm(upper: Array) -> float:
 
 
 def squares_are_safe(columns: Columns) -> bool:
-    """Whether no column is so small that its moments have lost digits."""
-    sizes = np.abs(columns.shift) + columns.norms
+    """Whether no column is so small that its moments have lost digits, or look constant."""
+    least_spread = EPS * np.sqrt(columns.weight) * np.abs(columns.shift)
+    sizes = np.where(columns.norms > 0, columns.norms, least_spread)
     return not ((sizes > 0) & (sizes < SMALLEST)).any()
 
 

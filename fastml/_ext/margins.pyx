@@ -8,20 +8,19 @@ import numpy as np
 
 from libc.math cimport sqrt
 from libc.stdint cimport uint32_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from .dense_scores cimport Strip, add_dense_sums, dense_scores
 from .gram cimport add_gram
 from .losses cimport SOFTMAX, Loss, Terms, as_loss, evaluate
-from .matrix cimport Matrix, as_matrix, load_rows, stored_value, value_bytes, values_per_row
-from .scores cimport (
-    PAD, add_multiple, dense_scores, exponentiate, scatter, sparse_scores, square,
-)
+from .matrix cimport Matrix, as_matrix, load_rows, stored_value, values_per_row
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, intp, lane_sum, lanes_less, load, lowest_bit, muladd, round_up,
-    splat, store, vlog1p, vmax, vmin, where_equal, where_less,
+    splat, store, vmin, where_equal, where_less,
 )
+from .softmax cimport softmax_terms
+from .sparse_scores cimport add_multiple, scatter, sparse_scores
 from .threads cimport Job, carve, count_parts, part_start
-from .tiles cimport multiply
 
 from .checks import require_finite
 
@@ -35,7 +34,9 @@ cpdef enum Order:
     PAIRS  # for softmax classes b < a, the Gram matrix weighted by p[a] * p[b]
 
 cdef enum:
+    PAD = 8  # doubles in a cache line; a whole number of vectors
     CHUNK_VALUES = 2048  # a chunk of dense rows stays in L1
+    PREFETCH_VALUES = 1 << 15  # two chunks no larger than this fit in L2
     QUEUE = 64  # rows that wait for each Gram matrix, so that its update is worth the traffic
 
 
@@ -46,7 +47,10 @@ cdef struct Chunk:
     double* weights
     double* scores  # softmax leaves its probabilities here
     double* slopes  # like the curvatures that follow them, times the rows' weights
-    double* rows  # dense rows, or one sparse row's slopes and curvatures
+    double* rows  # copies of dense rows, or one sparse row's slopes and curvatures
+    Strip strip
+    const double* doubles  # the dense rows, in place or copied; NULL if `floats` has them
+    const float* floats
     intp* queue_lengths
     intp* queued_rows
     double* queued_weights
@@ -71,7 +75,8 @@ cdef class _LossPass(Job):
     cdef intp lay_out(self, Chunk* chunk, char* scratch) noexcept nogil:
         """Returns the bytes used."""
         cdef char* first = scratch
-        cdef intp line = 8 * self.height, room = max(self.height, QUEUE if self.n_grams else 0)
+        cdef intp line = 8 * self.height, room = 0 if self.X.col_stride == 1 else self.height
+        room = max(room, QUEUE if self.n_grams else 0)
         cdef intp row_values = 2 * self.k + PAD if self.X.sparse else room * self.stride
         chunk.targets = <double*>carve(&scratch, line)
         chunk.weights = <double*>carve(&scratch, line)
@@ -84,7 +89,7 @@ cdef class _LossPass(Job):
         return scratch - first
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
-        cdef intp gram, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        cdef intp gram, k = self.k, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         cdef double* sums = self.sums + part * self.part_size
         cdef Chunk chunk
         self.lay_out(&chunk, scratch)
@@ -93,14 +98,19 @@ cdef class _LossPass(Job):
         while chunk.start < stop:
             chunk.count = min(self.height, stop - chunk.start)
             if not self.X.sparse:
-                self.load(&chunk, NULL, chunk.start, chunk.count)
+                self.locate(&chunk)
             self.score(&chunk, self.theta, False, chunk.scores)
             self.read_weights(&chunk)
             sums[0] += self.softmax(&chunk) if self.loss.kind == SOFTMAX else self.pointwise(&chunk)
             if self.order != VALUE and self.X.sparse:
                 self.add_sparse(&chunk, sums + PAD)
+            elif self.order == DIAGONAL:
+                self.add_dense(&chunk, False, chunk.slopes, 2 * k, sums + PAD)
+                self.add_dense(
+                    &chunk, True, chunk.slopes + k * self.height, k, sums + PAD + 2 * k * self.stride
+                )
             elif self.order != VALUE:
-                self.add_dense(&chunk, sums + PAD)
+                self.add_dense(&chunk, False, chunk.slopes, k, sums + PAD)
             if self.n_grams:
                 self.choose_rows(&chunk, sums + self.grams_offset)
             chunk.start += chunk.count
@@ -110,33 +120,43 @@ cdef class _LossPass(Job):
             for gram in range(self.n_grams):
                 self.flush(&chunk, gram, sums + self.grams_offset)
 
-    cdef void load(self, Chunk* chunk, const intp* picks, intp start, intp count) noexcept nogil:
-        cdef intp i, stride = self.stride
-        cdef double* constants = chunk.rows + self.X.n_cols
-        cdef double constant = self.constant
-        if self.X.n_cols:
-            load_rows(&self.X, picks, start, count, self.shift, NULL, chunk.rows, stride)
-        for i in range(count):
-            constants[i * stride] = constant
+    cdef void locate(self, Chunk* chunk) noexcept nogil:
+        """Dense rows are copied only if their values are not adjacent."""
+        cdef Matrix X = self.X
+        chunk.strip = Strip(
+            chunk.count, X.n_cols, X.row_stride, False, self.shift, self.stride, self.height
+        )
+        chunk.doubles = NULL
+        if X.col_stride != 1:
+            load_rows(&X, NULL, chunk.start, chunk.count, NULL, NULL, chunk.rows, self.stride)
+            chunk.doubles, chunk.strip.step = chunk.rows, self.stride
+        elif X.single:
+            chunk.floats = <const float*>X.data + chunk.start * X.row_stride
+        else:
+            chunk.doubles = <const double*>X.data + chunk.start * X.row_stride
 
     cdef void score(
         self, Chunk* chunk, const double* theta, bint squared, double* out
     ) noexcept nogil:
         """out[score, row] = the row, or its squares, times theta."""
         cdef Matrix X = self.X
-        cdef intp i, c, first, length, k = self.k, height = self.height
-        if not X.sparse:
-            if squared:
-                square(chunk.rows, chunk.count * self.stride)
-            dense_scores(
-                chunk.rows, chunk.count, theta, k, self.stride, out, height,
-                X.data + (chunk.start + 2 * height) * X.row_stride * value_bytes(&X),
-                value_bytes(&X) if X.col_stride == 1 and not squared else 0,
-            )
-            return
+        cdef intp i, c, first, length, ahead, k = self.k, height = self.height
+        cdef double bias
+        if X.sparse:
+            memset(out, 0, 8 * k * height)
+        else:
+            ahead = 2 * height if X.col_stride == 1 and height * X.n_cols < PREFETCH_VALUES else 0
+            chunk.strip.squared = squared
+            if chunk.doubles:
+                dense_scores(chunk.doubles, chunk.strip, theta, k, out, ahead)
+            else:
+                dense_scores(chunk.floats, chunk.strip, theta, k, out, ahead)
         for c in range(k):
-            for i in range(height):
-                out[c * height + i] = self.constant * theta[X.n_cols * k + c]
+            bias = theta[X.n_cols * k + c if X.sparse else c * self.stride + X.n_cols] * self.constant
+            for i from 0 <= i < chunk.count by DOUBLE_LANES:
+                store(out + c * height + i, load(out + c * height + i) + splat(bias))
+        if not X.sparse:
+            return
         for i in range(chunk.count):
             first = X.indptr[chunk.start + i]
             length = X.indptr[chunk.start + i + 1] - first
@@ -199,55 +219,31 @@ cdef class _LossPass(Job):
         return lane_sum(total)
 
     cdef double softmax(self, Chunk* chunk) noexcept nogil:
-        """The true class's 1 - p comes from the others' sum, so it is accurate when tiny."""
-        cdef intp i, c, k = self.k, height = self.height, count = chunk.count
         cdef const int* codes = self.codes + chunk.start
-        cdef double* scores = chunk.scores
-        cdef double* slopes = chunk.slopes
         cdef double* targets = chunk.targets
-        cdef Vec[double] y, p, top, own, others, rest, weight, inverse
-        cdef Vec[double] zero = splat(0.0), one = splat(1.0), total = zero
+        cdef intp i, count = chunk.count
         for i in range(count):
             targets[i] = codes[i]
-        for i from 0 <= i < count by DOUBLE_LANES:
-            y, top, own = load(targets + i), load(scores + i), zero
-            for c in range(k):
-                top = vmax(top, load(scores + c * height + i))
-                own = where_equal(y, splat(<double>c), load(scores + c * height + i), own)
-            for c in range(k):
-                store(scores + c * height + i, load(scores + c * height + i) - top)
-            total = muladd(load(chunk.weights + i), top - own, total)
-        exponentiate(scores, k * height)
-        for i from 0 <= i < count by DOUBLE_LANES:
-            y, weight, own, others = load(targets + i), load(chunk.weights + i), zero, zero
-            for c in range(k):
-                p = load(scores + c * height + i)
-                own = where_equal(y, splat(<double>c), p, own)
-                others = others + where_equal(y, splat(<double>c), zero, p)
-            inverse = one / (own + others)
-            total = muladd(weight, vlog1p(own - one + others), total)
-            others = others * inverse
-            for c in range(k):
-                p = load(scores + c * height + i) * inverse
-                rest = where_equal(y, splat(<double>c), others, vmax(zero, one - p))
-                store(scores + c * height + i, p)
-                store(slopes + c * height + i, weight * where_equal(y, splat(<double>c), -rest, p))
-                store(slopes + (k + c) * height + i, weight * p * rest)
-        return lane_sum(total)
-
-    cdef void add_dense(self, Chunk* chunk, double* sums) noexcept nogil:
-        """To sums[score, column]."""
-        cdef intp k = self.k, stride = self.stride, height = self.height, count = chunk.count
-        cdef intp n_factors = 2 * k if self.order == DIAGONAL else k, width = self.X.n_cols + 1
-        multiply(
-            sums, stride, chunk.slopes, height, 1, chunk.rows, stride, n_factors, width, count, True
+        return softmax_terms(
+            chunk.scores, targets, chunk.weights, chunk.slopes, self.k, self.height, count
         )
-        if self.order == DIAGONAL:
-            square(chunk.rows, count * stride)
-            multiply(
-                sums + 2 * k * stride, stride, chunk.slopes + k * height, height, 1,
-                chunk.rows, stride, k, width, count, True,
-            )
+
+    cdef void add_dense(
+        self, Chunk* chunk, bint squared, const double* factors, intp n_factors, double* sums
+    ) noexcept nogil:
+        """To sums[score, column]."""
+        cdef intp i, c
+        cdef Vec[double] total
+        chunk.strip.squared = squared
+        if chunk.doubles:
+            add_dense_sums(chunk.doubles, chunk.strip, factors, n_factors, sums)
+        else:
+            add_dense_sums(chunk.floats, chunk.strip, factors, n_factors, sums)
+        for c in range(n_factors):
+            total = splat(0.0)
+            for i from 0 <= i < chunk.count by DOUBLE_LANES:
+                total = total + load(factors + c * self.height + i)
+            sums[c * self.stride + self.X.n_cols] += self.constant * lane_sum(total)
 
     cdef void add_sparse(self, Chunk* chunk, double* sums) noexcept nogil:
         """To sums[column, score]."""
@@ -341,7 +337,9 @@ cdef class _LossPass(Job):
             for i in range(count):
                 self.add_sparse_product(picks[i], weights[i], out)
             return
-        self.load(chunk, picks, 0, count)
+        load_rows(&self.X, picks, 0, count, self.shift, NULL, rows, stride)
+        for i in range(count):
+            rows[i * stride + width - 1] = self.constant
         for i in range(count):
             weights[i] = sqrt(weights[i])
         for i in range(count):
@@ -381,6 +379,13 @@ cdef class _LossPass(Job):
                 padded[c * self.stride + j] = stored_value(
                     &given, j * given.row_stride + c * given.col_stride
                 )
+        return owner
+
+    cdef object attach_shift(self, shift):
+        owner = zeros((1, self.stride + PAD))
+        self.shift = <const double*>as_matrix(owner).data
+        if shift is not None:
+            memcpy(<double*>self.shift, _values(shift, self.X.n_cols), 8 * self.X.n_cols)
         return owner
 
     cdef int attach_targets(self, y, weight) except -1:
@@ -425,9 +430,11 @@ def loss_pass(
     cdef intp stride = round_up(width, PAD)
     if k == 0 or (job.X.sparse and shift is not None):
         raise ValueError("Expected at least one score, and no shift for sparse X.")
-    job.k, job.stride, job.shift = k, stride, _values(shift, width - 1)
+    job.k, job.stride = k, stride
     job.attach_targets(y, weight)
     owners = [job.attach_weights(theta, &job.theta)]
+    if not job.X.sparse:
+        owners.append(job.attach_shift(shift))
     if leverage is not None:
         owners.append(job.attach_weights(leverage, &job.leverage))
 

@@ -108,11 +108,11 @@ class _Stepper:
 
     centre: Array  # like the rates, it broadcasts against the parameters
     rates: Array
-    l1: Array | None
+    l1: Array  # each parameter's strength
 
     def next(self, point: Point) -> Array:
         target = point.theta - self.rates * (point.gradient - self.centre * point.gradient[-1])
-        if self.l1 is not None:
+        if self.l1.any():
             threshold = self.rates * self.l1
             target -= np.clip(target, -threshold, threshold)
         target[-1] -= (self.centre * (target - point.theta)).sum(axis=0)
@@ -123,7 +123,7 @@ def _plain_stepper(problem: Problem, learning_rate: float) -> _Stepper:
     centre = np.zeros((problem.shape[0], 1))
     if problem.shift is not None:
         centre[:-1, 0] = -problem.shift
-    return _Stepper(centre, np.array(learning_rate / problem.rows.total_weight), problem.l1)
+    return _Stepper(centre, np.array(learning_rate / problem.rows.total_weight), problem.l1_strengths())
 
 
 def _safe_stepper(rows: Rows, problem: Problem) -> _Stepper:
@@ -144,7 +144,7 @@ def _safe_stepper(rows: Rows, problem: Problem) -> _Stepper:
         vector = standard.solve(pull)
         largest = float(np.vdot(vector, pull))
     curvatures = CURVATURE_BOUNDS[problem.loss.name] * largest / standard.inverse + problem.l2
-    return _Stepper(standard.means, 1 / curvatures, problem.l1)
+    return _Stepper(standard.means, 1 / curvatures, problem.l1_strengths())
 
 
 def _zero_targets(block: Block) -> Block:

@@ -56,13 +56,13 @@ def test_every_loss_and_penalty(name, penalty, fit_intercept):
     [
         (name, plan, penalty)
         for name, plan, penalties in [
-            ("log_loss", Plan(Order.DIAGONAL, False, 1, 1e10), PENALTIES),
-            ("squared_hinge", Plan(Order.DIAGONAL, False, 1, 1e10), PENALTIES),
-            ("softmax", Plan(Order.DIAGONAL, False, 1, 1e10), PENALTIES),
-            ("log_loss", Plan(Order.BLOCKS, True, 4, 1e4), PENALTIES),
-            ("log_loss", Plan(Order.BLOCKS, False, 6, 1), PENALTIES),
-            ("softmax", Plan(Order.BLOCKS, True, 4, 1e4), ["none", "l2"]),
-            ("softmax", Plan(Order.PAIRS, True, 4, 1e4), PENALTIES),
+            ("log_loss", Plan(Order.DIAGONAL, 0, 1, 1e10), PENALTIES),
+            ("squared_hinge", Plan(Order.DIAGONAL, 0, 1, 1e10), PENALTIES),
+            ("softmax", Plan(Order.DIAGONAL, 0, 1, 1e10), PENALTIES),
+            ("log_loss", Plan(Order.BLOCKS, 30, 4, 1e4), PENALTIES),
+            ("log_loss", Plan(Order.BLOCKS, 0, 6, 1), PENALTIES),
+            ("softmax", Plan(Order.BLOCKS, 30, 4, 1e4), ["none", "l2"]),
+            ("softmax", Plan(Order.PAIRS, 30, 4, 1e4), PENALTIES),
         ]
         for penalty in penalties
     ],

@@ -19,6 +19,8 @@ from fastml._typing import Array
 DAMPING = 1e-13  # of the diagonal, so that collinear columns can be factorised
 # A parameter without curvature has no gradient either, and is held still by a huge one.
 FLAT, RIGID = 1e-307, 1e307
+COMMON_STIFFNESS = 3e-3  # of a feature's least curvature in any class
+MAX_ROUNDS = 4  # of coordinate descent for one step
 
 
 def require_representable(total: float) -> None:
@@ -30,11 +32,12 @@ class Model(ABC):
     """A positive definite stand-in for the Hessian."""
 
     problem: Problem
+    is_solved = True  # whether the last step was the model's minimum
 
     def solve(self, gradient: Array) -> Array:
         """The inverse times `gradient`."""
         step = self._solve(gradient)
-        if self.problem.is_softmax and self.problem.l1 is None:
+        if self.problem.is_softmax and not self.problem.l1:
             # Moving all classes alike changes no probability, and the optimum has none of it.
             step -= step @ np.full((step.shape[1], 1), 1 / step.shape[1])
         return step
@@ -94,12 +97,14 @@ class Factored(Model):
 
     def _prepare(self, assemble: Callable[[], Array], l2: Array) -> Array:
         """The Cholesky factor, or under an L1 penalty the symmetric matrix itself."""
-        damping, is_smooth = DAMPING, self.problem.l1 is None
+        damping, is_smooth = DAMPING, not self.problem.l1
         while True:
             matrix = assemble()
             require_representable(regularise(matrix, l2, damping, FLAT, RIGID if is_smooth else FLAT))
             if not is_smooth:
                 mirror(matrix)
+                if self.coupled:
+                    _stiffen_common_moves(matrix, *self.problem.shape)
                 return matrix
             factor, failed = dpotrf(matrix.T, False, False, True)
             if not failed:
@@ -114,20 +119,44 @@ class Factored(Model):
 
     def proximal_target(self, point: Point, accuracy: float) -> Array:
         """The minimum, to within `accuracy`, of this quadratic model plus the L1 penalty."""
-        assert self.problem.l1 is not None
-        l1 = np.broadcast_to(self.problem.l1, self.problem.shape)
-        targets = self._by_block(point.theta)
+        l1 = np.broadcast_to(self.problem.l1_strengths(), self.problem.shape)
+        targets, self.is_solved = self._by_block(point.theta), True
         parts = zip(self.matrices, targets, self._by_block(point.gradient), self._by_block(l1))
         for matrix, theta, gradient, strength in parts:
             pull = matrix @ theta
             energy = 2 * float(pull @ theta) + 100 * point.value  # a generous y'y
             penalty = Penalty(strength, np.zeros(len(theta)))
             quadratic = GramQuadratic(matrix, pull - gradient, energy, penalty)
-            quadratic.minimise(theta, 1.0, 0.0, accuracy / len(targets), max_rounds=10)
-        return self._joined(targets)
+            self.is_solved &= quadratic.minimise(theta, 1, 0, accuracy / len(targets), MAX_ROUNDS)
+        target = self._joined(targets)
+        if self.coupled:
+            target[:-1] -= _cheapest_common_move(target[:-1], self.problem.l1, self.problem.least_l2)
+        return target
 
     def _by_block(self, parameters: Array) -> Array:
         return parameters.T.copy().reshape(len(self.matrices), -1)
 
     def _joined(self, parts: list[Array] | Array) -> Array:
         return np.reshape(parts, self.problem.shape[::-1]).T.copy()
+
+
+def _stiffen_common_moves(hessian: Array, width: int, k: int) -> None:
+    """The loss ignores a move of all classes alike, and coordinate descent would crawl along it."""
+    stiffness = COMMON_STIFFNESS / k * hessian.diagonal().reshape(k, width).min(axis=0)
+    features = np.arange(width)
+    hessian.reshape(k, width, k, width)[:, features, :, features] += stiffness[:, None, None]
+
+
+def _cheapest_common_move(weights: Array, l1: float, l2: float) -> Array:
+    """For each row, what to subtract from all its k weights to make their penalty least.
+
+    It is the median of the weights and of the k + 1 places where the penalty's slope, on each
+    stretch between them, would vanish.
+    """
+    k = weights.shape[1]
+    imbalances = np.arange(-k, k + 1, 2) / k
+    if l2:
+        zeros = weights.mean(axis=1, keepdims=True) + imbalances * (l1 / l2)
+    else:
+        zeros = np.broadcast_to(imbalances * RIGID, (len(weights), k + 1))
+    return np.partition(np.hstack([weights, zeros]), k, axis=1)[:, k : k + 1]

@@ -33,7 +33,7 @@ class Directions:
     def propose(self, model: Model, point: Point, accuracy: float) -> tuple[Array, float]:
         """The step to subtract, and the decrement: the objective's rate of fall along it."""
         problem = self.problem
-        if problem.l1 is None:
+        if not problem.l1:
             step = two_loops(point.gradient, self.pairs, model.solve)
             return step, float(np.vdot(step, point.gradient))
         if isinstance(model, Factored):

@@ -19,7 +19,7 @@ SINGULAR = 1e-13  # of the largest eigenvalue of the Hessian with a unit diagona
 
 def is_separable(problem: Problem, theta: Array, drift: Array | None) -> bool:
     """Whether the unpenalised loss falls for ever along `theta`, or against the step `drift`."""
-    if problem.least_l2 > 0 or problem.l1 is not None:
+    if problem.least_l2 > 0 or problem.l1:
         return False
     if not problem.is_logistic:
         return False

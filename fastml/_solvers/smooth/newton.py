@@ -1,5 +1,6 @@
 """Newton's method, with quasi-Newton steps for as long as a new Hessian is not worth its cost."""
 
+from collections.abc import Callable
 from math import inf, sqrt
 
 import numpy as np
@@ -9,7 +10,7 @@ from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress
 from fastml._solvers.smooth.curvature import Factored, Model, require_representable
 from fastml._solvers.smooth.directions import Directions
-from fastml._solvers.smooth.plans import MAX_STEPS, Plan, affordable, list_plans
+from fastml._solvers.smooth.plans import EXACT, MAX_STEPS, Plan, affordable, list_plans
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
 
@@ -22,6 +23,7 @@ MOST_EXPLAINED = 0.6  # beyond this R², stretching the first step overshoots as
 SUFFICIENT = 1e-4  # Armijo's share of the predicted fall
 STEEP = 0.7  # Wolfe's share of the first slope
 MAX_TRIALS = 30
+ROUGH, ROUGH_ITERATIONS = 1e-3, 12  # the accuracy and the limit of a fit that is only a start
 QUICK = 0.1  # ratio of one decrement to the last
 QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model is believed
 
@@ -39,7 +41,7 @@ class Newton:
         self.drift: Array | None = None  # the last step, unless the slope vanished over it
         self.decrement = inf
         self.undershoot = 0.0  # how much longer the last Newton step should have been
-        self.converged = self.stuck = False
+        self.converged = self.stuck = self.is_rough = False
 
         null_value = inf
         if start is not None:
@@ -54,11 +56,16 @@ class Newton:
     def fit(self) -> LinearFit:
         return self.problem.fit(self.point.theta, self.n_iter)
 
-    def run(self, max_iter: int, progress: Progress) -> bool:
+    def approach(self) -> None:
+        """Get near the optimum as far as the model can tell, without a certificate."""
+        self.is_rough = True
+        self.run(ROUGH_ITERATIONS, Progress())
+
+    def run(self, max_iter: int, progress: Progress, fit: Callable[[], LinearFit] | None = None) -> bool:
         """False if it ran out of iterations, or of steps that help."""
         for self.n_iter in progress.iterations(max_iter):
             self._iterate()
-            stop = progress.report(self.problem.factor * self.point.value, self.fit)
+            stop = progress.report(self.problem.factor * self.point.value, fit or self.fit)
             if stop or self.converged:
                 return True
             if self.stuck:
@@ -70,7 +77,7 @@ class Newton:
         model = plan.build(self.problem, self.point)
         n_steps = plan.n_steps(self.n_steps)
         self.plan = affordable(self.plans, self.n_steps + n_steps)
-        if plan.distrust == 1:
+        if plan.distrust == EXACT:
             self.directions.pairs.clear()
         for taken in range(MAX_STEPS):
             if not self._advance(model, plan, taken == 0, taken + 1 >= n_steps):
@@ -83,13 +90,13 @@ class Newton:
         target = self.rtol * size
         accuracy = max(target, min(self.decrement, size) / 10) / 100
         step, decrement = self.directions.propose(model, point, accuracy)
-        if decrement != decrement:
-            require_representable(decrement)
         is_close, is_tiny = decrement <= 2 * target, decrement <= UNMEASURABLE * size
-        if is_close and problem.duality_gap(point) <= target:
+        if is_close and (self.is_rough or problem.duality_gap(point) <= target):
             self.converged = True
             return False
-        is_newton = is_fresh and plan.distrust == 1
+        is_newton = is_fresh and plan.distrust == EXACT
+        is_close = is_close and model.is_solved
+        require_representable(decrement)
         if decrement <= NOISE * size or (
             is_fresh and not is_newton and plan.distrust * decrement <= 2 * target
         ):
@@ -101,13 +108,16 @@ class Newton:
             return False
 
         # A dear model is kept for as long as it gains digits quickly.
+        # An L1 penalty's gap closes too slowly for that once the decrement is small.
         is_quick = decrement < QUICK * min(self.decrement, size)
+        if problem.l1 and is_close and plan.distrust == EXACT and plan.cost < 10:
+            is_due, is_quick = True, False
         is_last = is_due and not (is_quick and plan.cost > 1)
         length = 1.0
-        if is_newton and problem.l1 is None:
+        if is_newton and not problem.l1:
             length = self._stretch(decrement)
         order = self.plan.lead_in if is_last and not (is_close and is_newton) else Order.GRADIENT
-        keep_signs = problem.l1 is not None and not isinstance(model, Factored)
+        keep_signs = problem.l1 > 0 and not isinstance(model, Factored)
         found = line_search(problem, point, step, decrement, length, order, keep_signs)
         if found is None:
             self.stuck = is_fresh and not self.directions.pairs
@@ -119,7 +129,7 @@ class Newton:
         is_falling = decrement <= self.decrement
         self.drift, self.decrement, self.undershoot = step, decrement, 0.0
         self.n_steps += 1
-        if not is_last or self.plan.distrust > 1:
+        if not is_last or self.plan.distrust > EXACT:
             self.directions.remember(point, self.point)
         if is_newton:
             # A far outlier's curvature can hide all else, yet fade within a step. So the

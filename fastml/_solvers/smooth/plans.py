@@ -8,46 +8,50 @@ from typing import NamedTuple
 
 from fastml._data.rows import Block
 from fastml._ext.margins import Order
-from fastml._solvers.smooth.curvature import Diagonal, Factored, Model
+from fastml._solvers.smooth.curvature import FLAT, RIGID, Diagonal, Factored, Model
 from fastml._solvers.smooth.problem import Point, Problem
 
 ADVANCE = 3.0  # steps' worth that may be spent on a model before any step was taken
-OVERSAMPLING = 60  # rows for each column of a sampled matrix, whose error is then about a quarter
 MATRIX_VALUES = 1 << 24  # the most that a model may hold
 MAX_STEPS = 200  # on one model
+# Rows to sample for each column of a matrix. The error falls as the root, to about a quarter.
+FEWEST_DRAWS, MOST_DRAWS = 12, 60
+DRAW_BUDGET = 4  # steps' worth of sampling, between those bounds
+# How many times more than a model predicts there may be to gain.
+EXACT, ROUGHLY_SHAPED, UNSHAPED = 1.0, 1e4, 1e10
 
 
 class Plan(NamedTuple):
     order: Order
-    sampled: bool
+    draws: float  # rows sampled for each column; 0 uses all rows
     cost: float  # in steps
-    # How many times more than the model predicts there may be to gain; 1 for the true Hessian.
     distrust: float
 
     @property
     def lead_in(self) -> Order:
         """What the last step before building should compute on its way."""
-        if self.sampled:
+        if self.draws or self.order is Order.DIAGONAL:
             return Order.DIAGONAL
         return self.order if self.cost <= ADVANCE else Order.GRADIENT
 
     def n_steps(self, spent: int) -> int:
-        steps = self.cost if self.distrust == 1 else max(self.cost, spent / 2)
-        return max(1, min(int(steps), MAX_STEPS))
+        """How many steps pay for this model. A long fit renews an inexact one ever less often."""
+        steps = self.cost if self.distrust == EXACT else max(self.cost, spent / 2)
+        return 1 if steps < 2 else min(int(steps), MAX_STEPS)
 
     def build(self, problem: Problem, point: Point) -> Model:
-        order = Order.DIAGONAL if self.sampled else self.order
+        order = Order.DIAGONAL if self.draws else self.order
         sums = point.curvature if point.order is order else problem.sums(point.theta, order)[2]
         point.order, point.curvature = Order.GRADIENT, None
         if order is not Order.DIAGONAL:
             return Factored(problem, order, sums)
         # Under an L1 penalty no weight exceeds value / l1, so none needs a longer step.
-        strength = 0.0 if problem.l1 is None else float(problem.l1[0, 0])
-        diagonal = Diagonal(problem, sums, strength and min(strength / point.value * strength, 1e300))
-        if not self.sampled:
+        floor = min(problem.l1 / max(point.value, FLAT) * problem.l1, RIGID)
+        diagonal = Diagonal(problem, sums, floor)
+        if not self.draws:
             return diagonal
         # Rows are drawn by leverage, so the few that hold a rare column are all kept.
-        leverage = OVERSAMPLING / (1 / diagonal.inverse + diagonal.means * sums[:, : problem.shape[1]])
+        leverage = 2 * self.draws / (1 / diagonal.inverse + sums[:, problem.shape[1] :])
         return Factored(problem, self.order, problem.sums(point.theta, self.order, leverage)[2])
 
 
@@ -67,14 +71,14 @@ def list_plans(problem: Problem) -> list[Plan]:
         length = 1 + rows.reduce(_count_stored) / n
         row_step, row_product = length * (0.7 + 0.15 * k), 5 + 0.25 * length**2
     else:
-        row_step, row_product = width * (0.17 + 0.02 * k), 3 + width * (0.1 + 0.005 * width)
-    latency = 15e3 if rows.in_memory else 1e7
-    step = latency + n * (row_step + 1.5 * k) + 10 * width * k
+        row_step, row_product = width * (0.17 + 0.012 * k), 3 + width * (0.1 + 0.005 * width)
+    latency, vector_work = 15e3 if rows.in_memory else 1e7, 10 * width * k
+    step = latency + n * (row_step + 1.2 * k) + vector_work
 
     shapes = [(Order.BLOCKS, k, k, width)]  # order, Gram matrices, factors, their size
     if problem.is_softmax:
         pairs = Order.PAIRS, k * (k - 1) // 2, 1, k * width
-        shapes = [pairs] if problem.l1 is not None else [pairs, *shapes]
+        shapes = [pairs] if problem.l1 else [pairs, *shapes]
     plans = []
     for order, n_grams, n_factors, size in shapes:
         if n_factors * size**2 + 128 * n_grams > MATRIX_VALUES:
@@ -82,13 +86,14 @@ def list_plans(problem: Problem) -> list[Plan]:
         algebra = n_factors * (3e3 + size**2 * (4 + size / 120))
         is_whole = order is Order.PAIRS or not problem.is_softmax
         all_rows = (algebra + n_grams * n * row_product) / step
-        plans.append(Plan(order, False, all_rows, 1 if is_whole else 1e4))
+        plans.append(Plan(order, 0, all_rows, EXACT if is_whole else ROUGHLY_SHAPED))
         if all_rows > ADVANCE:
-            drawn = OVERSAMPLING * width * k
-            sample = 2 + (algebra + drawn * row_product + 0.2 * n_grams * n) / step
-            if sample < all_rows / 1.5:
-                plans.append(Plan(order, True, sample, 1e4))
-    return [*plans, Plan(Order.DIAGONAL, False, 1.0, 1e10)]
+            each_draw = width * k * row_product / step
+            draws = min(max(DRAW_BUDGET / each_draw, FEWEST_DRAWS), MOST_DRAWS)
+            sample = 2 + draws * each_draw + (algebra + 0.2 * n_grams * n) / step
+            if sample < 0.75 * all_rows:
+                plans.append(Plan(order, draws, sample, ROUGHLY_SHAPED))
+    return [*plans, Plan(Order.DIAGONAL, 0, min(1 + 2 * vector_work / step, ADVANCE), UNSHAPED)]
 
 
 def _count_stored(block: Block) -> int:

@@ -37,7 +37,7 @@ class Problem:
         self, rows: Rows, objective: Objective, n_scores: int, fit_intercept: bool
     ) -> None:
         self.rows, self.loss, self.fit_intercept = rows, objective.loss, fit_intercept
-        self.shape = rows.n_features + 1, n_scores
+        self.objective, self.shape = objective, (rows.n_features + 1, n_scores)
         self.factor = objective.loss_factor(rows)
         self.is_softmax = self.loss.name == "softmax"
         self.is_logistic = self.is_softmax or self.loss.name == "log_loss"
@@ -45,7 +45,7 @@ class Problem:
         l2, l1 = objective.penalty
         self.l2 = self._per_parameter(l2)
         self.least_l2 = (l2 if isinstance(l2, float) else float(np.min(l2))) / self.factor
-        self.l1 = self._per_parameter(l1) if l1 else None
+        self.l1 = float(l1) / self.factor
 
         self.shift: Array | None = None
         self.typical_target: Any = 0.0
@@ -114,26 +114,31 @@ class Problem:
         gradient = self.l2 * theta
         value = loss + float(np.vdot(gradient, theta)) / 2
         gradient += loss_gradient
-        if self.l1 is not None:
+        if self.l1:
             value += self.l1_norm(theta)
         return Point(theta, value, loss, gradient, order, curvature)
 
     def l1_norm(self, theta: Array) -> float:
-        return 0.0 if self.l1 is None else float(self.l1[0, 0] * np.abs(theta[:-1]).sum())
+        return self.l1 * float(np.abs(theta[:-1]).sum())
+
+    def l1_strengths(self) -> Array:
+        return self._per_parameter(self.l1 * self.factor)
 
     def first_order_change(self, start: Array, end: Array, gradient: Array) -> float:
         """Of the objective from `start` to `end`, with the smooth part taken as linear."""
         change = float(np.vdot(gradient, end - start))
-        if self.l1 is not None:
-            change += float((self.l1 * (np.abs(end) - np.abs(start))).sum())
+        if self.l1:
+            change += self.l1 * float((np.abs(end) - np.abs(start))[:-1].sum())
         return change
 
     def steepest(self, point: Point) -> Array:
         """The shortest subgradient. It is zero at the optimum."""
-        if self.l1 is None:
+        if not self.l1:
             return point.gradient
-        held = np.clip(-point.gradient, -self.l1, self.l1)
-        return point.gradient + np.where(point.theta == 0, held, np.copysign(self.l1, point.theta))
+        held = (-point.gradient).clip(-self.l1, self.l1)
+        pull = np.where(point.theta == 0, held, np.copysign(self.l1, point.theta))
+        pull[-1] = 0
+        return np.add(point.gradient, pull, out=pull)
 
     def duality_gap(self, point: Point) -> float:
         """A bound on what other weights could gain at this intercept; infinite if unpenalised."""
@@ -141,10 +146,10 @@ class Problem:
         if self.least_l2 > 0:
             slopes = self.steepest(point)[:-1]
             gap = float(np.vdot(slopes, slopes)) / (2 * self.least_l2)
-        if self.l1 is not None:
+        if self.l1:
             # The dual point is the slopes, shrunk to feasibility; the dual is concave, and 0 at 0.
             slopes = point.gradient[:-1]
-            excess = max(1.0, float(np.abs(slopes).max()) / float(self.l1[0, 0]))
+            excess = max(1.0, float(np.abs(slopes).max()) / self.l1)
             smooth = point.value - self.l1_norm(point.theta)
             dual = (smooth - float(np.vdot(slopes, point.theta[:-1]))) / excess
             gap = min(gap, point.value - dual)

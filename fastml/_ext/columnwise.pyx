@@ -3,8 +3,9 @@
 import numpy as np
 
 from libc.math cimport INFINITY, fabs
+from libc.string cimport memcpy
 
-from .matrix cimport Matrix, as_matrix
+from .matrix cimport Matrix, as_matrix, transposed
 from .simd cimport (
     DOUBLE_LANES, Vec, ceil_div, inlined, intp, lane_max, load, load_wide, load_wide_first,
     prefetch, real, round_up, splat, store_narrow, vabs, vmax, vmin,
@@ -145,11 +146,16 @@ def rescale(
     return out
 
 
-cdef class _Gather(Job):
-    """out[i, j] = X[i, picks[j]] for dense X; X.data * factors[X.indices] for CSR."""
+cdef enum Copy:
+    SCALED_VALUES  # of CSR, each times its column's factor
+    SOME_COLUMNS  # `places` lists them
+    SOME_ROWS  # `places` has each row's place in the output, or -1
 
+
+cdef class _Copy(Job):
     cdef Matrix X, out
-    cdef const intp[::1] picks
+    cdef Copy kind
+    cdef const intp[::1] places
     cdef const double[::1] factors
     cdef intp height
     cdef bint infinite
@@ -157,58 +163,102 @@ cdef class _Gather(Job):
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp start = index * self.height, stop = min(start + self.height, self.X.n_rows)
         if self.X.single:
-            _gather(self, <const float*>self.X.data, <float*>self.out.data, start, stop)
+            _copy_rows(self, <const float*>self.X.data, <float*>self.out.data, start, stop)
         else:
-            _gather(self, <const double*>self.X.data, <double*>self.out.data, start, stop)
+            _copy_rows(self, <const double*>self.X.data, <double*>self.out.data, start, stop)
+
+    cdef object copy(self, X, out, Copy kind):
+        self.out, self.kind = as_matrix(out), kind
+        self.height = max(TASK_VALUES * self.X.n_rows // max(X.size, 1), 1)
+        self.run(ceil_div(self.X.n_rows, self.height), X.size)
+        if self.infinite:
+            require_finite(X, allow_nan=True)
+        return out
 
 
-cdef void _gather(_Gather job, const real* x, real* out, intp start, intp stop) noexcept nogil:
+cdef inline bint _any_infinite(const real* x, intp n) noexcept nogil:
+    cdef intp j, count = 0
+    for j in range(n):
+        count += fabs(x[j]) == INFINITY
+    return count > 0
+
+
+cdef void _copy_rows(_Copy job, const real* x, real* out, intp start, intp stop) noexcept nogil:
     cdef Matrix X = job.X
-    cdef intp i, j, k = job.out.n_cols, n_infinite = 0
-    cdef const intp* picks
+    cdef intp i, j, k = job.out.n_cols
+    cdef const intp* places
     cdef const double* factors
-    if X.sparse:
+    cdef bint infinite = False
+    if job.kind == SCALED_VALUES:
         factors = &job.factors[0]
         for i in range(X.indptr[start], X.indptr[stop]):
-            n_infinite += fabs(x[i]) == INFINITY
+            infinite |= fabs(x[i]) == INFINITY
             out[i] = <real>(x[i] * factors[X.indices[i]])
     else:
-        picks = &job.picks[0]
+        places = &job.places[0]
         for i in range(start, stop):
-            for j in range(X.n_cols):
-                n_infinite += fabs(x[i * X.row_stride + j]) == INFINITY
-            for j in range(k):
-                out[i * k + j] = x[i * X.row_stride + picks[j]]
-    if n_infinite:
+            infinite |= _any_infinite(x + i * X.row_stride, X.n_cols)
+            if job.kind == SOME_COLUMNS:
+                for j in range(k):
+                    out[i * k + j] = x[i * X.row_stride + places[j]]
+            elif places[i] >= 0:
+                memcpy(out + places[i] * k, x + i * X.row_stride, k * sizeof(real))
+    if infinite:
         job.infinite = True
-
-
-cdef object _run_gather(_Gather job, X, out, intp n_values):
-    job.out = as_matrix(out)
-    job.height = max(TASK_VALUES * job.X.n_rows // max(n_values, 1), 1)
-    job.run(ceil_div(job.X.n_rows, job.height), n_values)
-    if job.infinite:
-        require_finite(X, allow_nan=True)
-    return out
 
 
 def scaled_values(X, factors):
     """The stored values of a CSR matrix, each times its column's factor."""
-    cdef _Gather job = _Gather.__new__(_Gather)
+    cdef _Copy job = _Copy.__new__(_Copy)
     job.X, job.factors = as_matrix(X), np.ascontiguousarray(factors, np.float64)
     if not job.X.sparse or job.factors.shape[0] != job.X.n_cols:
         raise ValueError("Expected a sparse matrix, and one factor for each of its columns.")
-    return _run_gather(job, X, np.empty_like(X.data)[None], len(X.data))[0]
+    return job.copy(X, np.empty_like(X.data)[None], SCALED_VALUES)[0]
+
+
+cdef intp _keep_stored(
+    const Matrix* X, const int* places, real* values, int* indices, int* indptr
+) noexcept nogil:
+    """Every value is written, and a dropped one is then overwritten: a branch would mispredict."""
+    cdef intp row, position, count = 0
+    for row in range(X.n_rows):
+        indptr[row] = count
+        for position in range(X.indptr[row], X.indptr[row + 1]):
+            values[count] = (<const real*>X.data)[position]
+            indices[count] = places[X.indices[position]]
+            count += indices[count] >= 0
+    indptr[X.n_rows] = count
+    return count
+
+
+cdef object _select_sparse(X, const int[::1] places, intp k):
+    require_finite(X, allow_nan=True)
+    cdef Matrix view = as_matrix(X)
+    values = np.empty_like(X.data)
+    cdef int[::1] indices = np.empty(len(values), np.intc)
+    cdef int[::1] indptr = np.empty(view.n_rows + 1, np.intc)
+    cdef const char* out = as_matrix(values[None]).data
+    if view.single:
+        count = _keep_stored(&view, &places[0], <float*>out, &indices[0], &indptr[0])
+    else:
+        count = _keep_stored(&view, &places[0], <double*>out, &indices[0], &indptr[0])
+    return type(X)((values[:count], indices.base[:count], indptr.base), shape=(view.n_rows, k))
 
 
 def select_columns(X, mask):
-    """X[:, mask], for dense X."""
-    cdef _Gather job = _Gather.__new__(_Gather)
+    """X[:, mask], in X's storage."""
+    cdef _Copy job = _Copy.__new__(_Copy)
     job.X, picks = as_matrix(X), mask.nonzero()[0]
-    if job.X.sparse or mask.shape != (job.X.n_cols,):
-        raise ValueError("Expected a dense matrix, and one flag for each of its columns.")
-    if job.X.col_stride != 1:
-        require_finite(X, allow_nan=True)
-        return X.T[picks].T
-    job.picks = picks
-    return _run_gather(job, X, np.empty((job.X.n_rows, len(picks)), X.dtype), X.size)
+    cdef intp n = job.X.n_rows, k = len(picks)
+    if mask.shape != (job.X.n_cols,):
+        raise ValueError(f"The model has {mask.size} columns, but X has {job.X.n_cols} features.")
+    if job.X.col_stride == 1:
+        job.places = picks
+        return job.copy(X, np.empty((n, k), X.dtype), SOME_COLUMNS)
+    places = np.full(len(mask), -1, np.intp)
+    places[picks] = np.arange(k)
+    if job.X.sparse:
+        return _select_sparse(X, places.astype(np.intc), k)
+    X = np.asfortranarray(X)
+    job.X, job.places = transposed(as_matrix(X)), places
+    return job.copy(X, np.empty((k, n), X.dtype), SOME_ROWS).T

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from .matrix cimport Matrix, as_matrix, column_range, load_panel, load_rows
+from .matrix cimport (
+    Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
+)
 from .moments cimport add_parts
-from .simd cimport intp, round_up
+from .simd cimport DOUBLE_LANES, Vec, inlined, intp, load, muladd, round_up, splat, store
 from .threads cimport Job, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
 
@@ -14,15 +16,34 @@ cdef enum:
     LINES = 48  # of a chunk: whole tiles, and enough that adding to the result costs little
 
 
-cdef class _GramTimes(Job):
-    """A line is a row of Z for ZᵀZ, and a column for ZZᵀ. Each chunk of lines is used twice."""
-
+cdef class _Product(Job):
     cdef Matrix X
-    cdef const double[::1] shift
     cdef const double* weights
     cdef const double[:, ::1] vectors  # (size, width)
-    cdef double[:, :, ::1] results  # (parts, size, width)
-    cdef intp n_lines, stride
+    cdef double[:, :, ::1] results  # (parts, size and a spare row, width)
+    cdef intp n_lines
+
+    cdef object compute(self, vectors, const double[::1] weights, double work, intp scratch):
+        """`work` is for one line and one vector, and `scratch` is beside LINES rows of scores."""
+        cdef intp k = len(vectors), size = vectors.shape[1], width = round_up(k, 8)
+        if k == 0 or (weights is not None and weights.shape[0] != self.n_lines):
+            raise ValueError(f"Expected some vectors, and {self.n_lines} weights or none.")
+        if weights is not None:
+            self.weights = &weights[0]
+        padded = aligned_zeros((size, width))
+        padded[:, :k] = vectors.T
+        work *= width
+        results = aligned_zeros((count_parts(self.n_lines, work, size * width), size + 1, width))
+        self.vectors, self.results = padded, results
+        self.run(len(results), self.n_lines * work, 8 * LINES * width + scratch)
+        return np.ascontiguousarray(add_parts(results)[:, :k].T)
+
+
+cdef class _DenseProduct(_Product):
+    """A line is a row of Z for ZᵀZ, and a column for ZZᵀ. Each chunk of lines is used twice."""
+
+    cdef const double[::1] shift
+    cdef intp stride
     cdef bint of_rows
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
@@ -36,7 +57,7 @@ cdef class _GramTimes(Job):
             count = min(<intp>LINES, stop - start)
             for first from 0 <= first < size by TILE_DEPTH:
                 length = min(<intp>TILE_DEPTH, size - first)
-                self.load(start, count, first, length, chunk + first)
+                self.load_lines(start, count, first, length, chunk + first)
                 multiply(
                     scores, width, chunk + first, stride, 1, &self.vectors[first, 0], width,
                     count, width, length, first > 0,
@@ -50,7 +71,7 @@ cdef class _GramTimes(Job):
             )
             start += count
 
-    cdef void load(
+    cdef void load_lines(
         self, intp start, intp count, intp first, intp length, double* out
     ) noexcept nogil:
         cdef Matrix columns
@@ -64,21 +85,72 @@ cdef class _GramTimes(Job):
 
 def gram_times(X, shift, vectors, const double[::1] weights=None, bint of_rows=False):
     """vectors @ Z.T @ diag(weights) @ Z for dense Z = X - shift; with Z.T for Z if `of_rows`."""
-    cdef _GramTimes job = _GramTimes.__new__(_GramTimes)
+    cdef _DenseProduct job = _DenseProduct.__new__(_DenseProduct)
     job.X, job.shift, job.of_rows = as_matrix(X), np.ascontiguousarray(shift, float), of_rows
-    cdef intp k = len(vectors), width = round_up(k, 8), n = job.X.n_rows, d = job.X.n_cols
-    cdef intp size = n if of_rows else d
+    cdef intp n = job.X.n_rows, d = job.X.n_cols, size = n if of_rows else d
     job.n_lines, job.stride = d if of_rows else n, round_up(size, 8) | 8  # odd in cache lines
-    if job.X.sparse or job.shift.shape[0] != d or not k or vectors.shape != (k, size):
+    if job.X.sparse or job.shift.shape[0] != d or vectors.shape[1:] != (size,):
         raise ValueError("Expected dense X, and a shift and vectors that match it.")
-    if weights is not None:
-        if weights.shape[0] != job.n_lines:
-            raise ValueError(f"Expected {job.n_lines} weights.")
-        job.weights = &weights[0]
-    padded = aligned_zeros((size, width))
-    padded[:, :k] = vectors.T
-    cdef double work = size * width / 4.0
-    results = aligned_zeros((count_parts(job.n_lines, work, size * width), size, width))
-    job.vectors, job.results = padded, results
-    job.run(len(results), job.n_lines * work, 8 * LINES * (job.stride + width))
-    return np.ascontiguousarray(add_parts(results)[:, :k].T)
+    return job.compute(vectors, weights, size / 4.0, 8 * LINES * job.stride)[:, :size]
+
+
+cdef class _SparseProduct(_Product):
+    """The spare row of the results sums the scores times `left`."""
+
+    cdef const double[::1] left
+    cdef const double[::1] offsets  # vectors @ right
+
+    cdef void task(self, intp part, char* scratch) noexcept nogil:
+        cdef intp row, j, width = self.vectors.shape[1], n_parts = self.results.shape[0]
+        cdef intp stop = part_start(self.n_lines, n_parts, part + 1)
+        for row in range(part_start(self.n_lines, n_parts, part), stop):
+            j = 0
+            while width - j >= 3 * DOUBLE_LANES:
+                _add_sparse_row(self, 3, row, j, &self.results[part, 0, j])
+                j += 3 * DOUBLE_LANES
+            for j from j <= j < width by DOUBLE_LANES:
+                _add_sparse_row(self, 1, row, j, &self.results[part, 0, j])
+            if row % 256 == 0 and self.interrupted():
+                return
+
+
+cdef inline inlined _add_sparse_row(
+    _SparseProduct job, int n_vectors, intp row, intp first, double* result
+) noexcept nogil:
+    cdef Matrix X = job.X
+    cdef intp position, width = job.vectors.shape[1]
+    cdef const double* vectors = &job.vectors[0, first]
+    cdef Vec[double] scores[3]
+    cdef Vec[double] value, left = splat(job.left[row])
+    cdef double* out
+    cdef int v
+    for v in range(n_vectors):
+        scores[v] = -left * load(&job.offsets[first + v * DOUBLE_LANES])
+    for position in range(X.indptr[row], X.indptr[row + 1]):
+        value = splat(stored_value(&X, position))
+        for v in range(n_vectors):
+            scores[v] = muladd(
+                value, load(vectors + X.indices[position] * width + v * DOUBLE_LANES), scores[v]
+            )
+    for v in range(n_vectors):
+        scores[v] = scores[v] * splat(job.weights[row] if job.weights else 1.0)
+        out = result + X.n_cols * width + v * DOUBLE_LANES
+        store(out, muladd(left, scores[v], load(out)))
+    for position in range(X.indptr[row], X.indptr[row + 1]):
+        value, out = splat(stored_value(&X, position)), result + X.indices[position] * width
+        for v in range(n_vectors):
+            store(out + v * DOUBLE_LANES, muladd(value, scores[v], load(out + v * DOUBLE_LANES)))
+
+
+def sparse_gram_times(X, left, right, vectors, const double[::1] weights=None):
+    """vectors @ Z.T @ diag(weights) @ Z, for Z = X - outer(left, right) and CSR X."""
+    cdef _SparseProduct job = _SparseProduct.__new__(_SparseProduct)
+    job.X, job.left = as_matrix(X), np.ascontiguousarray(left, float)
+    job.n_lines = job.X.n_rows
+    if not job.X.sparse or (job.left.shape[0], vectors.shape[1]) != X.shape:
+        raise ValueError("Expected sparse X, and vectors that match it.")
+    job.offsets = np.append(np.einsum("kd,d->k", vectors, right), np.zeros(8))
+    result = job.compute(vectors, weights, values_per_row(&job.X), 0)
+    product = result[:, : job.X.n_cols]
+    product -= result[:, job.X.n_cols :] * right
+    return product

@@ -22,6 +22,8 @@ cdef enum:
     BATCH_VALUES = 512  # loaded at a time, while the next batch is on its way from memory
     COLUMN_BATCH_VALUES = 4096  # in Fortran order, where short runs would stall on memory
     MIN_BATCH = 8  # the loader transposes Fortran-ordered rows in eights
+    RUN = 4  # rows of one class, added up in registers between visits to the totals
+    SHALLOW_DEPTH = 48  # up to SLICE_DEPTH columns, a chunk this shallow stays in L1
     MAX_SQUARES_WIDTH = 512  # a class's shift, sums and squares stay in L1
     MAX_NARROW_WIDTH = 320  # up to here, a whole Gram matrix and its chunk fit in L2
     CHUNKS_BYTES = 1 << 19  # the chunks of all classes together, where they can, fit in L2
@@ -33,6 +35,16 @@ cdef struct Totals:
     double* weight  # (classes,)
     double* sums  # (classes, padded)
     double* squares
+
+
+# Loaded rows: x[i * stride + j] is column first + j of row start + i.
+cdef struct Batch:
+    const double* x
+    intp stride
+    intp start
+    intp count
+    intp first
+    intp n_columns
 
 
 cdef class Table:
@@ -102,7 +114,8 @@ cdef class Table:
         job.strip = round_up(ceil_div(padded, job.n_strips), 8)
         job.n_parts = count_parts(n, job.strip, 2 * job.source.n_classes * job.strip)
         totals = _new_totals(&job.source, job.n_parts, &job.totals)
-        job.run(job.n_parts * job.n_strips, <double>n * padded, _batch_bytes(&job.source, job.strip))
+        cdef intp scratch = _batch_bytes(&job.source, job.strip)
+        job.run(job.n_parts * job.n_strips, <double>n * padded, scratch)
         return _added_totals(&job.source, totals)
 
     def sum_products(self, shift, bint pooled, bint single):
@@ -167,7 +180,11 @@ cdef inline intp _batch_bytes(const Source* source, intp stride) noexcept nogil:
     return 8 * stride * _batch_rows(source, stride)
 
 
-cdef void _load(
+cdef inline intp _row(const Source* source, intp position) noexcept nogil:
+    return source.picks[position] if source.picks else position
+
+
+cdef Batch _load(
     const Source* source, intp start, intp count, intp first, intp n_columns, double* out,
     intp stride,
 ) noexcept nogil:
@@ -180,7 +197,7 @@ cdef void _load(
     if source.X.sparse:
         memset(out, 0, count * stride * sizeof(double))
         for i in range(count):
-            row = source.picks[start + i] if source.picks else start + i
+            row = _row(source, start + i)
             for position in range(source.X.indptr[row], source.X.indptr[row + 1]):
                 j = source.X.indices[position]
                 if first <= j < stop:
@@ -189,57 +206,66 @@ cdef void _load(
         load_rows(&columns, source.picks, start, count, NULL, NULL, out, stride)
     for j in range(max(first, d), stop):
         for i in range(count):
-            row = source.picks[start + i] if source.picks else start + i
-            out[i * stride + j - first] = target_of(source, row, j)
+            out[i * stride + j - first] = target_of(source, _row(source, start + i), j)
+    return Batch(out, stride, start, count, first, n_columns)
 
 
-cdef inline const double* _view(
-    const Source* source, intp start, intp count, double* buffer, intp* stride
+cdef inline inlined _absorb_run(
+    int n, const Source* source, const Batch* batch, bint tallies, Totals totals,
+    bint packs, real* packed, intp panel_step,
 ) noexcept nogil:
-    """Whole rows: in X itself if they can be read there, else loaded into the buffer.
-
-    In X a row's last vector runs into the next row, which spoils only the results' padding.
-    """
-    cdef const Matrix* X = &source.X
-    if (
-        not (X.sparse or X.single or source.targets) and X.col_stride == 1
-        and X.row_stride == X.n_cols and start + count + DOUBLE_LANES <= X.n_rows
-    ):
-        stride[0] = X.n_cols
-        return <const double*>X.data + start * X.n_cols
-    stride[0] = source.padded
-    _load(source, start, count, 0, source.width, buffer, source.padded)
-    return buffer
+    cdef Vec[double] factors[RUN]
+    cdef Vec[double] roots[RUN]
+    cdef Vec[double] deviation, weighted, shift, total, squares
+    cdef intp j, place = 0, stride = batch.stride, n_columns = batch.n_columns
+    cdef intp label = label_of(source, _row(source, batch.start))
+    cdef intp offset = label * source.padded + batch.first
+    cdef const double* shifts = source.shift + offset
+    cdef const double* x = batch.x
+    cdef double weight, run_weight = 0
+    cdef int i
+    for i in range(n):
+        weight = weight_of(source, _row(source, batch.start + i))
+        factors[i] = splat(weight)
+        roots[i] = splat(sqrt(weight)) if packs and source.weights else factors[i]
+        run_weight += weight
+    if tallies and batch.first == 0:
+        totals.weight[label] += run_weight
+    for j from 0 <= j < n_columns by DOUBLE_LANES:
+        shift = load(shifts + j)
+        if tallies:
+            total, squares = load(totals.sums + offset + j), load(totals.squares + offset + j)
+        for i in range(n):
+            deviation = load(x + i * stride + j) - shift
+            if tallies:
+                weighted = deviation * factors[i]
+                total, squares = total + weighted, muladd(weighted, deviation, squares)
+            if packs:
+                store_narrow(packed + i * panel_width(packed) + place, deviation * roots[i])
+        if tallies:
+            store(totals.sums + offset + j, total)
+            store(totals.squares + offset + j, squares)
+        place += DOUBLE_LANES
+        if packs and place == panel_width(packed):
+            packed, place = packed + panel_step, 0
 
 
 cdef inline inlined _absorb(
-    const Source* source, intp row, intp first, intp n_columns, const double* x,
-    bint tallies, Totals totals, bint packs, real* packed, intp panel_step,
+    const Source* source, Batch* batch, bint tallies, Totals totals,
+    bint packs, real* packed, intp panel_step,
 ) noexcept nogil:
-    """Add a loaded row to its class's totals if `tallies`, and to a packed chunk if `packs`.
+    """Take a row or a run of them off a batch, into the totals and a packed chunk as asked.
 
     Rows are packed times the root of their weight, so that one operand serves both sides.
     """
-    cdef intp j, place = 0, label = label_of(source, row), offset = label * source.padded + first
-    cdef const double* shift = source.shift + offset
-    cdef double* sums = totals.sums + offset
-    cdef double* squares = totals.squares + offset
-    cdef double weight = weight_of(source, row)
-    cdef Vec[double] deviation, weighted, factor = splat(weight)
-    cdef Vec[double] root = splat(sqrt(weight)) if packs and source.weights else factor
-    if tallies and first == 0:
-        totals.weight[label] += weight
-    for j from 0 <= j < n_columns by DOUBLE_LANES:
-        deviation = load(x + j) - load(shift + j)
-        if tallies:
-            weighted = deviation * factor
-            store(sums + j, load(sums + j) + weighted)
-            store(squares + j, muladd(weighted, deviation, load(squares + j)))
-        if packs:
-            store_narrow(packed + place, deviation * root)
-            place += DOUBLE_LANES
-            if place == panel_width(packed):
-                packed, place = packed + panel_step, 0
+    cdef int n = RUN if batch.count >= RUN and not source.labels else 1
+    if n == RUN:
+        _absorb_run(RUN, source, batch, tallies, totals, packs, packed, panel_step)
+    else:
+        _absorb_run(1, source, batch, tallies, totals, packs, packed, panel_step)
+    batch.x += n * batch.stride
+    batch.start += n
+    batch.count -= n
 
 
 cdef class _Squares(Job):
@@ -249,21 +275,18 @@ cdef class _Squares(Job):
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef Source source = self.source
-        cdef intp i, count, part = index // self.n_strips, stride = self.strip
+        cdef intp count, part = index // self.n_strips, stride = self.strip
         cdef intp first = index % self.n_strips * stride, width = min(stride, source.width - first)
         cdef intp start = part_start(source.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(source.X.n_rows, self.n_parts, part + 1)
         cdef intp batch = _batch_rows(&source, stride), n_batches = 0
         cdef Totals totals = _totals_of(&source, self.totals, part)
-        cdef double* rows = <double*>scratch
+        cdef Batch rows
         while start < stop and width > 0:
             count = min(batch, stop - start)
-            _load(&source, start, count, first, width, rows, stride)
-            for i in range(count):
-                _absorb(
-                    &source, start + i, first, width, rows + i * stride, True, totals,
-                    False, rows, 0,
-                )
+            rows = _load(&source, start, count, first, width, <double*>scratch, stride)
+            while rows.count:
+                _absorb(&source, &rows, True, totals, False, <double*>NULL, 0)
             start += count
             n_batches += 1
             if n_batches % 256 == 0 and self.interrupted():
@@ -288,7 +311,7 @@ cdef class _NarrowProducts(Job):
 
 cdef void _multiply_part(_NarrowProducts job, intp part, real* chunks) noexcept nogil:
     cdef Source source = job.source
-    cdef intp i, g, count, step, width = source.width, padded = source.padded, depth = job.depth
+    cdef intp before, g, count, width = source.width, padded = source.padded, depth = job.depth
     cdef intp start = part_start(source.X.n_rows, job.n_parts, part)
     cdef intp stop = part_start(source.X.n_rows, job.n_parts, part + 1)
     cdef intp n_grams = job.n_grams, gram_size = width * job.stride
@@ -298,25 +321,25 @@ cdef void _multiply_part(_NarrowProducts job, intp part, real* chunks) noexcept 
     cdef double* grams = job.grams + part * n_grams * gram_size
     cdef char* scratch = <char*>(chunks + n_grams * chunk_size)
     cdef double* buffer = <double*>carve(&scratch, _batch_bytes(&source, padded))
-    cdef const double* rows
+    cdef Batch rows
     cdef intp* filled = <intp*>scratch
     memset(filled, 0, n_grams * sizeof(intp))
     if real is float:  # rows are packed in half vectors, and leftovers may be slow subnormals
         memset(chunks, 0, n_grams * job.chunk_bytes)
     while start < stop:
         count = min(batch, stop - start)
-        rows = _view(&source, start, count, buffer, &step)
-        for i in range(count):
-            g = source.labels[start + i] if n_grams > 1 else 0
+        rows = _load(&source, start, count, 0, width, buffer, padded)
+        while rows.count:
+            g, before = source.labels[rows.start] if n_grams > 1 else 0, rows.count
             _absorb(
-                &source, start + i, 0, width, rows + i * step, True, totals,
+                &source, &rows, True, totals,
                 True, chunks + g * chunk_size + filled[g] * across, depth * across,
             )
-            filled[g] += 1
+            filled[g] += before - rows.count
             if filled[g] == depth:
                 add_packed_gram(
                     grams + g * gram_size, job.stride, chunks + g * chunk_size, depth, width,
-                    depth, _upcoming(&source.X, start + count, depth),
+                    depth, _upcoming(&source.X, start + count + batch, depth),
                 )
                 filled[g] = 0
                 n_multiplied += 1
@@ -344,7 +367,8 @@ cdef tuple _narrow_products(Source source, intp n_grams, bint single):
     cdef intp row_bytes = round_up(width * (4 if single else 8), PANEL_BYTES)
     cdef double work = source.padded * (1 + width / 16.0)
     job.source, job.n_grams, job.single = source, n_grams, single
-    job.depth = min(max(CHUNKS_BYTES // (n_grams * row_bytes), 16), <intp>SLICE_DEPTH, n)
+    cdef intp deepest = SHALLOW_DEPTH if width <= SLICE_DEPTH else SLICE_DEPTH
+    job.depth = min(max(CHUNKS_BYTES // (n_grams * row_bytes) // 16, 1) * 16, deepest, n)
     job.chunk_bytes = round_up(job.depth * row_bytes, 64)
     # A part's results cost fresh pages, so it takes more work than usual to repay them.
     job.n_parts = count_parts(n, work / 4, n_grams * width * width + _totals_size(&source))
@@ -368,19 +392,23 @@ cdef class _WideProducts(BlockedGram):
             _pack_columns(self, piece, <double*>piece.panels, <double*>scratch)
 
 
-cdef void _pack_columns(_WideProducts job, Piece piece, real* panels, double* rows) noexcept nogil:
+cdef void _pack_columns(
+    _WideProducts job, Piece piece, real* panels, double* buffer
+) noexcept nogil:
     cdef Source source = job.source
     cdef Totals totals = _totals_of(&source, job.totals, piece.part)
-    cdef intp i, done, count, start, across = panel_width(panels), step = job.depth * across
+    cdef intp start, across = panel_width(panels), stop = piece.start + piece.count
     cdef intp batch = _batch_rows(&source, STRIP_WIDTH)
-    for done from 0 <= done < piece.count by batch:
-        start, count = piece.start + done, min(batch, piece.count - done)
-        _load(&source, start, count, piece.first, piece.n_columns, rows, STRIP_WIDTH)
-        for i in range(count):
+    cdef Batch rows
+    for start from piece.start <= start < stop by batch:
+        rows = _load(
+            &source, start, min(batch, stop - start), piece.first, piece.n_columns, buffer,
+            STRIP_WIDTH,
+        )
+        while rows.count:
             _absorb(
-                &source, source.picks[start + i] if source.picks else start + i, piece.first,
-                piece.n_columns, rows + i * STRIP_WIDTH, piece.first_sight, totals,
-                True, panels + (done + i) * across, step,
+                &source, &rows, piece.first_sight, totals,
+                True, panels + (rows.start - piece.start) * across, job.depth * across,
             )
 
 

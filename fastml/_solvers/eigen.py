@@ -17,7 +17,8 @@ from fastml._typing import Array
 EPS = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-10  # on a residual, relative to its eigenvalue; the value's error is its square
 MAX_STEPS = 2000
-MAX_SERIAL_SIZE = 1000  # beyond it, LAPACK gains more from threads than their spinning costs
+MAX_ATTEMPTS = 20  # to orthonormalise a block; one is usual, three rare
+MAX_SERIAL_SIZE = 600  # beyond it, LAPACK gains more from threads than their spinning costs
 BASIS_BLOCKS = 12  # a longer basis saves steps, but each costs more to orthogonalise against
 MIN_BLOCKS_FOR_LANCZOS = 32  # in a smaller matrix, reducing all of it to tridiagonal is cheaper
 
@@ -50,11 +51,10 @@ def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     graded = matrix.take(order, 0).take(order, 1)
     with lapack_threads(size):
         if 8 * k < size:
-            values, found = scipy.linalg.eigh(
-                graded.T, subset_by_index=(size - k, size - 1), overwrite_a=True, check_finite=False
-            )
+            wanted = size - k, size - 1
+            values, found = scipy.linalg.eigh(graded.T, subset_by_index=wanted, check_finite=False)
         if 8 * k >= size or len(values) < k:  # bisection can lose members of a tight cluster
-            values, found = np.linalg.eigh(matrix.take(order, 0).take(order, 1))
+            values, found = np.linalg.eigh(graded)
     return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
 
 
@@ -67,9 +67,9 @@ def lanczos(
 ) -> tuple[Array, Array]:
     """The k largest eigenpairs, by block Lanczos with thick restarts.
 
-    `apply` maps a block of vectors, of the shape of `start`, to their images. The search skips
-    the `known` eigenpairs. It stops when each residual is within `tol` of its eigenvalue, or
-    down to the rounding error of `apply`. The space must hold `BASIS_BLOCKS` + 1 more blocks.
+    `apply` maps a block of vectors, of the shape of `start`, to a new array of their images. The
+    search skips the `known` eigenpairs. It stops when each residual is within `tol` of its
+    eigenvalue, or down to the rounding error of `apply`. The size must pass `suits_lanczos`.
     """
     width, size = start.shape
     known_values, known_vectors = known or (np.zeros(1), np.empty((0, size)))
@@ -88,10 +88,10 @@ def lanczos(
             used += width
             image = apply(basis[newest])
             unit = unit or float(np.abs(image).max()) or 1.0  # keeps squares within range
-            image = image / unit
+            image /= unit
             overlaps = dots(image, vectors[: first + used])
             projected[newest, :used] = overlaps[:, first:]
-            block = image - combine(overlaps, vectors[: first + used])
+            block = np.subtract(image, combine(overlaps, vectors[: first + used]), out=image)
             if step < schedule.next_step and used < len(basis):
                 continue
 
@@ -131,23 +131,29 @@ class _Schedule:
 def orthonormal_extension(basis: Array, block: Array) -> Array:
     """Orthonormal rows, orthogonal to `basis`, that span what `block` adds to it.
 
+    The block's parts along the basis must have been subtracted once, unless it is random.
     Random directions make up for any rank that it lacks.
     """
-    for attempt in range(1, 20):
-        sizes = np.abs(block).max(axis=1, keepdims=True)
-        block = block / np.where(sizes > 0, sizes, 1) if attempt == 1 else block
+    sizes = np.maximum(block.max(axis=1), -block.min(axis=1))
+    block, _ = _whiten(block / np.where(sizes > 0, sizes, 1)[:, None])
+    for attempt in range(MAX_ATTEMPTS):
         if len(basis):
-            block = block - combine(dots(block, basis), basis)
-        with lapack_threads(len(block)):
-            squares, turn = np.linalg.eigh(dots(block, block))
-        block = combine(turn.T / np.sqrt(np.maximum(squares, EPS * squares[-1]) + EPS**4)[:, None], block)
-        if attempt > 1 and squares[0] > 0.25:
+            block -= combine(dots(block, basis), basis)
+        block, squares = _whiten(block)
+        if squares[0] > 0.25:  # little cancelled, so the rounding errors were not magnified
             return block
-        lost = squares <= 1e-8
-        if attempt > 1 and lost.any():
-            noise = np.random.default_rng([attempt, len(basis)]).standard_normal(block[lost].shape)
-            block[lost] = noise / np.sqrt(block.shape[1])
+        lost = squares < np.sqrt(EPS)
+        noise = np.random.default_rng([attempt, len(basis)]).standard_normal(block[lost].shape)
+        block[lost] = noise / np.sqrt(block.shape[1])
     raise np.linalg.LinAlgError("The basis leaves no room for more directions.")
+
+
+def _whiten(block: Array) -> tuple[Array, Array]:
+    """Rows of the same span, as near orthonormal as their Gram matrix allows; and its spectrum."""
+    with lapack_threads(len(block)):
+        squares, turn = np.linalg.eigh(dots(block, block))
+    lengths = np.sqrt(np.maximum(squares, EPS * max(squares[-1], EPS)))
+    return combine(turn.T / lengths[:, None], block), squares
 
 
 def dots(left: Array, right: Array) -> Array:

@@ -23,6 +23,8 @@ MAX_CANCELLATION = 16  # squares about the shift over squares about the mean: fo
 MAX_READS = 4  # each read gains about 16 digits of the mean
 MAX_SPARSE_DENSITY = 0.15  # above it, dense tiles beat products of the stored values
 SINGLE_RANGE = 1e-24, 1e24  # sums of squares whose products are safe in float32
+SMALLEST_SQUARE = 1e-312  # a subnormal number that still has eleven digits
+TOO_SMALL = "The data holds values too small to square in float64. Rescale it."
 TOO_LARGE = "The data holds values too large to square in float64. Rescale it."
 
 
@@ -82,6 +84,18 @@ class Moments:
         between = self.between()
         within = self.scatter if self.kind == "pooled" else self.scatter.sum(axis=0)
         return replace(between, scatter=between.scatter + within)
+
+    def require_no_underflow(self) -> None:
+        """Raise for a column that seems constant only because its squares underflow.
+
+        With classes, ask their `total`: a column may well be tiny in one class alone.
+        """
+        if self.squares.min() >= SMALLEST_SQUARE:
+            return
+        level = np.abs(self.mean)
+        tiny = (self.remainder != 0) | ((level > 0) & (level < SMALLEST_SQUARE**0.5))
+        if (tiny & (self.squares < SMALLEST_SQUARE)).any():
+            raise ValueError(TOO_SMALL)
 
     def about_origin(self) -> Array:
         """Σ w x xᵀ, in the scatter's shape."""

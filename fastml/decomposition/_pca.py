@@ -1,7 +1,7 @@
 """Principal component analysis."""
 
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,8 +20,16 @@ from fastml._params import (
     real,
     seed_from,
 )
-from fastml._solvers import pca
 from fastml._solvers.low_rank import LowRankGaussian
+from fastml._solvers.pca.rank import likeliest_rank
+from fastml._solvers.pca.sides import SMALL
+from fastml._solvers.pca.spectrum import (
+    Spectrum,
+    axes_explaining,
+    factor_of,
+    principal_axes,
+    spectrum_of,
+)
 from fastml._solvers.qr import QRFactor, qr_factor
 from fastml._typing import Array, Data, Seed
 from fastml.decomposition._low_rank import LowRankModel
@@ -147,13 +155,13 @@ class PCA(LowRankModel):
         if wanted == "mle" and self._n_rows < rows.n_features:
             raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
         if wanted is None or isinstance(wanted, str):
-            spectrum = pca.principal_axes(rows, limit)
+            spectrum = principal_axes(rows, limit)
         elif isinstance(wanted, Integral):
-            spectrum = pca.principal_axes(rows, max(int(wanted), 1), self.tol, seed)
+            spectrum = principal_axes(rows, max(int(wanted), 1), self.tol, seed)
         else:
-            spectrum = pca.axes_explaining(rows, wanted, limit, self.tol, seed)
-        small = spectrum.complete and rows.n_features <= pca.SMALL
-        self._factor = tuple(pca.factor_of(spectrum)) if small else None
+            spectrum = axes_explaining(rows, wanted, limit, self.tol, seed)
+        small = spectrum.complete and rows.n_features <= SMALL
+        self._factor: tuple[Any, ...] | None = tuple(factor_of(spectrum)) if small else None
         self._keep(spectrum, rows)
         return self
 
@@ -187,7 +195,7 @@ class PCA(LowRankModel):
             factor = QRFactor(*self._factor) + qr_factor(rows)
             self._n_rows += _count_rows(rows)
         self._factor = tuple(factor)
-        self._keep(pca.spectrum_of(factor), rows)
+        self._keep(spectrum_of(factor), rows)
         return self
 
     @rowwise
@@ -230,7 +238,8 @@ class PCA(LowRankModel):
                 f"X has {X.shape[1]} columns, but this PCA has {len(self.components_)} components."
             )
         weights = self.components_ * self._spreads() if self.whiten else self.components_
-        return project(X, weights.T, self.mean_, single=X.dtype == np.float32)
+        no_shift = np.zeros(X.shape[1])  # lets float32 coordinates be summed in float32
+        return project(X, weights.T, self.mean_, no_shift, single=X.dtype == np.float32)
 
     def _check_count(self, limit: int) -> None:
         if isinstance(self.n_components, Integral) and self.n_components > limit:
@@ -239,7 +248,7 @@ class PCA(LowRankModel):
                 f"min(n_samples, n_features)={limit}."
             )
 
-    def _keep(self, spectrum: pca.Spectrum, rows: Rows) -> None:
+    def _keep(self, spectrum: Spectrum, rows: Rows) -> None:
         weight, d = spectrum.weight, rows.n_features
         ratios = spectrum.values / (spectrum.squares.sum() or 1)
         k = min(self._choose_count(spectrum, ratios), self._n_rows, len(ratios))
@@ -252,15 +261,15 @@ class PCA(LowRankModel):
         self.singular_values_ = np.sqrt(spectrum.values[:k])
         self.explained_variance_ = spectrum.values[:k] / divisor
         self.explained_variance_ratio_ = ratios[:k]
-        left_out = pca.unexplained(spectrum, k, rows) / n_left_out if n_left_out else 0.0
-        self.noise_variance_ = left_out / divisor
+        left_out = float(spectrum.values[k:].sum()) + spectrum.rest
+        self.noise_variance_ = left_out / n_left_out / divisor if n_left_out else 0.0
 
-    def _choose_count(self, spectrum: pca.Spectrum, ratios: Array) -> int:
+    def _choose_count(self, spectrum: Spectrum, ratios: Array) -> int:
         wanted = self.n_components
         if wanted is None:
             return len(ratios)
         if isinstance(wanted, str):
-            return pca.likeliest_rank(spectrum.values, spectrum.weight)
+            return likeliest_rank(spectrum.values, spectrum.weight)
         if isinstance(wanted, Integral):
             return int(wanted)
         return int(np.searchsorted(np.cumsum(ratios), wanted, side="right")) + 1
@@ -281,4 +290,4 @@ def _count_rows(rows: Rows) -> int:
 
 
 def _count_weighted(block: Block) -> int:
-    return int(np.count_nonzero(block.weight))
+    return block.n_rows if block.weight is None else int(np.count_nonzero(block.weight))

@@ -1,6 +1,7 @@
 """Tests of each column's association with the target, for selectors such as ``SelectKBest``."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -40,7 +41,9 @@ def f_classif(X: Data, y: Data, *, sample_weight: Data = None) -> tuple[Array, A
     k = _count_classes(classes, "f_classif")
     freedom = _degrees_of_freedom(rows.total_weight, k)
     found = moments(rows, "diagonal", n_classes=k)
-    between, within = found.between().squares, found.scatter.sum(axis=0)
+    means, within = found.between(), found.scatter.sum(axis=0)
+    between = means.squares
+    replace(means, scatter=between + within).require_no_underflow()
     constant = np.flatnonzero((between == 0) & (within == 0))
     if len(constant):
         warnings.warn(f"Features {constant} are constant.", UserWarning, stacklevel=2)
@@ -81,6 +84,7 @@ def f_regression(
     rows = regression_rows(None, X, y, sample_weight)
     freedom = _degrees_of_freedom(rows.total_weight, 2 if center else 1)
     found = moments(rows, "diagonal", targets=True)
+    found.require_no_underflow()
     if center:
         products, squares = rows.reduce(_target_products, found.mean), found.scatter
         products -= found.weight * found.remainder[:-1] * found.remainder[-1]

@@ -8,7 +8,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 
 from fastml._base import Estimator, fitting, rowwise
-from fastml._ext.checks import require_finite
+from fastml._data.features import as_features
 from fastml._ext.columnwise import select_columns
 from fastml._params import NON_NEGATIVE
 from fastml._solvers.moments import Moments, present_mean_and_variance, present_moments
@@ -101,14 +101,29 @@ class VarianceThreshold(SelectorMixin, Estimator):
         ndarray or sparse matrix of shape (n_samples, n_kept), of X's type
         """
         mask = self._get_support_mask()
-        if type(X) is np.ndarray and X.dtype in (np.float64, np.float32) and mask.any():
+        sparse = sp.issparse(X)
+        if (sparse or type(X) is np.ndarray) and X.dtype in (np.float64, np.float32) and mask.any():
             return select_columns(self._features(X), mask)
-        if sp.issparse(X):  # SciPy's indexing trusts the structure, so check that first
-            require_finite(self._features(X), allow_nan=True)
+        if sparse:  # SciPy's indexing trusts the structure, so check that first
+            self._features(X)
         return super().transform(X)
 
+    @rowwise
+    def inverse_transform(self, X: Data) -> Any:
+        """Put columns of zeros in the places of those that were dropped.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_kept)
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_features)
+        """
+        return super().inverse_transform(as_features(X) if sp.issparse(X) else X)
+
     def _keep(self, found: Moments) -> None:
-        self._moments: dict[str, Array] = found.to_arrays()
+        self._moments: dict[str, Any] = found.to_arrays()
         self.variances_ = present_mean_and_variance(found)[1]
 
     def _get_support_mask(self) -> Array:

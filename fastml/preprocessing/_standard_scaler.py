@@ -1,19 +1,20 @@
 """Scaling to zero mean and unit variance."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
 from fastml._base import fitting, rowwise
 from fastml._ext.columnwise import rescale, scaled_values
+from fastml._iterative import IterativeEstimator
 from fastml._params import BOOLEAN
 from fastml._solvers.moments import Moments, present_mean_and_variance, present_moments
 from fastml._typing import Array, Data, Matrix
 from fastml.preprocessing._scaler import Scaler, safe_divisor
 
 
-class StandardScaler(Scaler):
+class StandardScaler(Scaler, IterativeEstimator):
     """Subtract each column's mean and divide by its standard deviation.
 
     NaN is ignored by `fit` and kept by `transform`. A constant column is centred only.
@@ -134,10 +135,12 @@ class StandardScaler(Scaler):
         rows = self._plain_rows(X, sample_weight, reset=first)
         if rows.is_sparse:
             self._refuse_centring()
-        found = present_moments(rows)
+        found = self._iterate(lambda _: present_moments(rows), None, X)  # one step, for callbacks
         if not first:
             found = Moments(**self._moments) + found
-        self._moments: dict[str, Array] = found.to_arrays()
+        if self.with_std:
+            found.require_no_underflow()
+        self._moments: dict[str, Any] = found.to_arrays()
 
         seen = found.weight
         mean, variance = present_mean_and_variance(found)

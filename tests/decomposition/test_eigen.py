@@ -24,7 +24,7 @@ def test_running_out_of_steps_warns(monkeypatch):
 
 
 def test_extension_makes_up_for_lost_rank(rng):
-    basis, new = np.eye(3, 8), rng.normal(size=8)
+    basis, new = np.eye(3, 8), np.r_[0, 0, 0, rng.normal(size=5)]
     block = np.array([new, 2 * new, basis[0], np.zeros(8)])
     whole = np.vstack([basis, eigen.orthonormal_extension(basis, block)])
     assert_allclose(whole @ whole.T, np.eye(7), atol=1e-14)

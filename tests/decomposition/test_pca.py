@@ -102,6 +102,15 @@ def test_magnitudes_and_offsets(rng, shape, scale, offset):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+def test_sparse_with_a_timestamp(rng, shape):
+    X = decaying(rng, *shape) * (rng.random(shape) < 0.05)
+    X[:, 3] = rng.normal(1.7e12, 0.2, len(X))
+    model = PCA(3).fit(sp.csr_array(X))
+    assert_exact(model, X, tol=1e-6)
+    assert_allclose(model.mean_, X.mean(axis=0), rtol=1e-12)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("k", [2, 5, None])
 def test_mixed_units(rng, shape, k):
     X = decaying(rng, *shape)
@@ -243,6 +252,10 @@ def test_bad_requests(rng):
         PCA("mle").fit(X)
     with pytest.raises(ValueError, match="has 2 components"):
         PCA(2).fit(X).inverse_transform(X)
+    with pytest.raises(ValueError, match="too small"):
+        PCA().fit(X * 1e-170)
+    with pytest.raises(ValueError, match="too large"):
+        PCA().fit(X * 1e170)
     with pytest.raises(MemoryError, match="GB"):
         PCA().fit(sp.eye_array(2_000_000, format="csr"))
 

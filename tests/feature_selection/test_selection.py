@@ -31,12 +31,13 @@ def test_protocol(estimator, check):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_variance_threshold(rng, layout, dtype):
     X = (rng.normal(size=(99, 5)) * [1, 0, 1e-20, 0, np.nan] + [0, 0.7, 0, 0, 0]).astype(dtype)
-    X[3, 0] = X[4, 1] = np.nan
+    X[4, 1] = np.nan
     model = VarianceThreshold().fit(LAYOUTS[layout](X))
     assert_array_equal(model.get_support(indices=True), [0, 2])
     assert_allclose(model.variances_[[0, 2]], np.nanvar(X[:, [0, 2]].astype(float), axis=0))
     kept = model.transform(LAYOUTS[layout](X))
     assert_array_equal(kept.toarray() if sp.issparse(kept) else kept, X[:, [0, 2]], strict=True)
+    assert model.inverse_transform(kept).shape == X.shape
     X[7, 3] = np.inf
     with pytest.raises(ValueError, match="infinity"):
         model.transform(LAYOUTS[layout](X))

@@ -64,7 +64,9 @@ def test_every_layout(rng, layout, dtype, d):
         assert_matches(found, X, labels=labels)
 
 
-@pytest.mark.parametrize(("d", "t"), [(1, 1), (7, 1), (8, 1), (6, 20), (383, 3), (384, 1), (5, 600)])
+@pytest.mark.parametrize(
+    ("d", "t"), [(1, 1), (7, 1), (8, 1), (6, 20), (383, 3), (384, 1), (5, 600)]
+)
 @pytest.mark.parametrize("layout", ["C", "Fortran", "CSR"])
 def test_targets_are_further_columns(rng, d, t, layout):
     X, y = rng.normal(size=(90, d)), rng.normal(1e6, 1, (90, t))

@@ -64,12 +64,12 @@ def test_agrees_with_scikit_learn(rng, name, params):
     assert_allclose(ours.inverse_transform(new), theirs.inverse_transform(new), atol=1e-13)
 
 
-@pytest.mark.parametrize(
-    ("name", "digits"),
-    # The last four are limited by the rounding of their decimals to float64.
-    [("Lew", 14), ("Lottery", 14), ("NumAcc1", 14), ("NumAcc2", 14)]
-    + [("Mavro", 13), ("Michelso", 13), ("NumAcc3", 9), ("NumAcc4", 8)],
-)
+# Below 14, the rounding of the sets' decimals to float64 is the limit.
+NIST_DIGITS = dict.fromkeys(["Lew", "Lottery", "NumAcc1", "NumAcc2"], 14)
+NIST_DIGITS |= {"Mavro": 13, "Michelso": 13, "NumAcc3": 9, "NumAcc4": 8}
+
+
+@pytest.mark.parametrize(("name", "digits"), NIST_DIGITS.items())
 def test_nist(name, digits):
     data = json.loads((NIST / f"{name}.json").read_text())
     X = np.array(data["y"], float)[:, None]
@@ -88,7 +88,9 @@ def test_nist(name, digits):
 @pytest.mark.parametrize(("unit", "offset"), [(1e-150, 0), (1e150, 0), (1, 2.0**40), (1e-18, 0)])
 def test_units_and_offsets_change_nothing(rng, scaler, unit, offset):
     X = rng.integers(0, 9, (64, 3)).astype(float)
-    assert_allclose(scaler().fit_transform(X * unit + offset), scaler().fit_transform(X), atol=1e-14)
+    assert_allclose(
+        scaler().fit_transform(X * unit + offset), scaler().fit_transform(X), atol=1e-14
+    )
 
 
 @each_scaler
@@ -154,6 +156,13 @@ def test_infinity_is_refused_and_changes_nothing(rng, scaler, copy):
 def test_overflow_is_refused(scaler):
     with pytest.raises(ValueError, match="too large"):
         scaler().fit([[1.7e308], [-1.7e308]])
+
+
+def test_underflow_is_not_taken_for_a_constant(rng):
+    X = rng.normal(size=(50, 2)) * [1, 1e-170]
+    with pytest.raises(ValueError, match="too small"):
+        StandardScaler().fit(X)
+    assert_array_equal(MinMaxScaler().fit_transform(X).max(axis=0), 1)
 
 
 @each_scaler

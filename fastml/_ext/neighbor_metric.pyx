@@ -9,7 +9,7 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
 from .matrix cimport Matrix, as_matrix, load_panel, stored_value, values_per_row
-from .shortlist cimport offer
+from .shortlist cimport NO_ROW, offer
 from .simd cimport (
     VECTOR_REGISTERS, ceil_div, count_bits, count_from, lane_min, lanes_at_most, lanes_equal, load,
     load_wide, lowest_bit, store, store_first, stored, where_equal,
@@ -19,6 +19,7 @@ from .threads cimport Job
 cdef enum:
     TILE_QUERIES = VECTOR_REGISTERS // 8
     MAX_WHOLE_P = 32  # beyond this, exp and log are cheaper than repeated products
+    FEW_HITS = 4  # cheaper to offer one by one than to sort out in vectors
     ROWS_PER_TASK = 512
 
 # Outside this range a sum of powers may have underflowed or overflowed.
@@ -98,11 +99,35 @@ cdef inline void _admit_each(
             query.bound = bound_for(metric, query.found.last.distance)
 
 
+cdef unsigned _losing_ties(
+    const Metric* metric, const Panel* panel, intp start, const Query* query, const double* sums
+) noexcept nogil:
+    """The rows that only tie with the last on the list, if they all come after it."""
+    cdef Vec[double] distances, last = splat(query.found.last.distance)
+    cdef unsigned ties = 0
+    cdef int first = NO_ROW
+    cdef intp i
+    for i in range(start, min(start + STRIP, panel.count)):
+        first = min(first, panel.rows[i])
+    if first < query.found.last.row or metric.kind == MINKOWSKI:
+        return 0
+    for i from 0 <= i < STRIP by DOUBLE_LANES:
+        distances = load(sums + i)
+        if metric.kind == EUCLIDEAN and metric.rooted:
+            if not SMALLEST_SUM < query.bound <= LARGEST_SUM:
+                return 0
+            distances = vsqrt(distances)
+        ties |= lanes_equal(distances, last) << i
+    return ties
+
+
 cdef void _admit(
     const Metric* metric, const Panel* panel, const stored* x, intp start, Query* query,
     const double* sums, unsigned hits,
 ) noexcept nogil:
     """Where more rows pass than can stay, the nearest go first and shut the others out."""
+    if count_bits(hits) > FEW_HITS and query.found.last.row != NO_ROW:
+        hits &= ~_losing_ties(metric, panel, start, query, sums)
     if not 0 < query.found.k < count_bits(hits):
         _admit_each(metric, panel, x, start, query, sums, hits)
         return

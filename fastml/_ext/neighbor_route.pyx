@@ -9,8 +9,8 @@ from libcpp.atomic cimport atomic
 from .matrix cimport as_matrix, load_rows
 from .neighbor_metric cimport as_metric, as_values, bound_for
 from .shortlist cimport (
-    MAX_SORTED, NO_ROW, Neighbor, Shortlist, capacity_for, new_shortlist, offer, sort_neighbors,
-    trim,
+    MAX_SORTED, NO_ROW, Neighbor, Shortlist, capacity_for, new_shortlist, offer,
+    sorted_neighbors, sorting_bytes, trim,
 )
 from .simd cimport DOUBLE_LANES, ceil_div, round_up
 from .threads cimport carve
@@ -24,7 +24,7 @@ cdef object INTP = np.dtype(np.intp)
 cdef enum:
     BATCH_BYTES = 1 << 22  # of scratch for each thread, unless one query needs more
     FEW_QUERIES = 24  # for each thread; fewer do not pay for each thread reading every row
-    LISTS_PER_TASK = 64
+    LISTS_PER_TASK = 8
 
 cdef double SERIAL_WORK = 120_000  # less is over before a second thread has woken
 
@@ -55,12 +55,17 @@ cdef class Route:
 
     def within(self, Q, squares, radii, bint by_distance):
         """Distances, rows and each query's start in them, as in CSR; else ordered by row."""
-        return _Search.__new__(_Search).within(self, Q, squares, radii, by_distance)
-
-    def share_measured(self, Q, squares, intp k):
-        """The share of all pairs whose exact distance `nearest` has to compute."""
         cdef _Search search = _Search.__new__(_Search)
-        search.nearest(self, Q, squares, k)
+        search.within(self, Q, squares, radii)
+        return _Gather.__new__(_Gather).gather(search, by_distance)
+
+    def share_measured(self, Q, squares, intp k, radii=None):
+        """The share of pairs that `nearest`, or with `radii` `within`, has to measure."""
+        cdef _Search search = _Search.__new__(_Search)
+        if radii is None:
+            search.nearest(self, Q, squares, k)
+        else:
+            search.within(self, Q, squares, radii)
         return search.n_measured.load() / (<double>search.Q.n_rows * self.X.n_rows)
 
 
@@ -105,14 +110,13 @@ cdef class _Search(Job):
                 )
         return distances, rows
 
-    def within(self, Route route, Q, squares, radii, bint by_distance):
+    def within(self, Route route, Q, squares, radii):
         self.Q = as_matrix(Q)
         self.radii = as_values(radii, self.Q.n_rows)
         self.lists = <Shortlist*>PyMem_RawCalloc(self.Q.n_rows, sizeof(Shortlist))
         if self.lists == NULL:
             raise MemoryError
         self.search(route, Q, squares)
-        return _Gather.__new__(_Gather).gather(self, by_distance)
 
     cdef int search(self, Route route, Q, squares) except -1:
         cdef intp n = self.Q.n_rows
@@ -144,7 +148,7 @@ cdef class _Search(Job):
         self.batch_size = ceil_div(n, n_batches)
         self.run(
             ceil_div(n, self.batch_size) * self.n_parts, n * plan.work,
-            self.batch_size * per_query + plan.scratch_bytes + 3 * 64,
+            self.batch_size * per_query + plan.scratch_bytes + sorting_bytes(self.k) + 3 * 64,
         )
         if self.non_finite:
             require_finite(Q)
@@ -175,7 +179,7 @@ cdef class _Search(Job):
         for i in range(count):
             n_measured += queries[i].n_measured
             if self.k:
-                self.deliver(&queries[i].found, self.position(start + i) * self.k)
+                self.deliver(&queries[i].found, self.position(start + i) * self.k, scratch)
             else:
                 self.lists[self.position(start + i)] = queries[i].found
         self.n_measured.fetch_add(n_measured)
@@ -183,10 +187,11 @@ cdef class _Search(Job):
     cdef inline intp position(self, intp turn) noexcept nogil:
         return self.order[turn] if self.order else turn
 
-    cdef void deliver(self, Shortlist* found, intp offset) noexcept nogil:
+    cdef void deliver(self, Shortlist* found, intp offset, char* scratch) noexcept nogil:
         """Write the result out, merged with what other shares of the rows have left there."""
         cdef double* distances = self.distances + offset
         cdef intp* rows = self.rows + offset
+        cdef const Neighbor* items = found.items
         cdef intp i
         if self.n_parts > 1:
             while self.merging.exchange(1):
@@ -197,9 +202,9 @@ cdef class _Search(Job):
                 offer(found, distances[i], rows[i])
         if self.k > MAX_SORTED:
             trim(found)
-            sort_neighbors(found.items, found.size, False)
+            items = sorted_neighbors(found.items, found.size, False, scratch)
         for i in range(found.size):
-            distances[i], rows[i] = found.items[i].distance, found.items[i].row
+            distances[i], rows[i] = items[i].distance, items[i].row
         if found.size < self.k:
             rows[found.size] = NO_ROW
         if self.n_parts > 1:
@@ -215,28 +220,30 @@ cdef class _Gather(Job):
     cdef intp[::1] rows, starts
 
     def gather(self, _Search search, bint by_distance):
-        cdef intp i, n = search.Q.n_rows
+        cdef intp i, longest = 0, n = search.Q.n_rows
         self.lists, self.by_row = search.lists, not by_distance
         self.starts = starts = np.zeros(n + 1, INTP)
         for i in range(n):
             if self.lists[i].capacity < 0:
                 raise MemoryError("The neighbours within this radius do not fit in memory.")
             self.starts[i + 1] = self.starts[i] + self.lists[i].size
+            longest = max(longest, self.lists[i].size)
         self.distances = distances = empty(self.starts[n])
         self.rows = rows = empty(self.starts[n], INTP)
-        self.run(ceil_div(n, LISTS_PER_TASK), 50.0 * self.starts[n])
+        self.run(ceil_div(n, LISTS_PER_TASK), 20.0 * self.starts[n], sorting_bytes(longest))
         return distances, rows, starts
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp i, j, start = index * LISTS_PER_TASK
         cdef Shortlist* found
+        cdef const Neighbor* items
+        cdef double* distances
+        cdef intp* rows
         for i in range(start, min(start + LISTS_PER_TASK, self.starts.shape[0] - 1)):
             found = self.lists + i
-            if found.size > 1000 and self.interrupted():
-                return
-            sort_neighbors(found.items, found.size, self.by_row)
+            distances, rows = &self.distances[self.starts[i]], &self.rows[self.starts[i]]
+            items = sorted_neighbors(found.items, found.size, self.by_row, scratch)
             for j in range(found.size):
-                self.distances[self.starts[i] + j] = found.items[j].distance
-                self.rows[self.starts[i] + j] = found.items[j].row
+                distances[j], rows[j] = items[j].distance, items[j].row
             PyMem_RawFree(found.items)
             found.items = NULL

@@ -9,6 +9,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
+from libcpp.algorithm cimport lower_bound
 
 from .matrix cimport Matrix, as_matrix, stored_value, values_per_row
 from .neighbor_metric cimport (
@@ -27,6 +28,8 @@ from .neighbor_metric import row_sizes
 # Covers the rounding of sums over a million columns, relative to the two rows' sizes.
 cdef double CANCELLATION = 1e-9
 cdef double UNDERFLOW = 1e-280
+# A column in more rows than this is faster to add up in vectors, zeros and all.
+cdef double COMMON_SHARE = 0.25
 
 
 cdef struct Row:
@@ -36,40 +39,49 @@ cdef struct Row:
 
 
 cdef class Postings(Route):
-    """For CSR rows and queries, which must be finite."""
+    """For finite CSR rows and queries. Unless asked to `invert`, it reads all rows each time."""
 
     cdef Matrix by_column
     cdef const int[::1] columns  # those in use, where most are not
+    cdef const int[::1] common  # ascending rows of `by_column` that are also kept dense
+    cdef const double[:, ::1] common_values
     cdef const double[::1] sizes
-    cdef bint indexed, compressed
+    cdef bint additive, inverted, compressed
     cdef intp longest
 
-    def __init__(self, X, norm):
+    def __init__(self, X, norm, bint invert=True):
         Route.__init__(self, X, norm)
         if not self.X.sparse or self.metric.weights:
             raise TypeError("An inverted index needs sparse rows and no weights.")
         self.longest = _longest_row(&self.X)
-        self.indexed = self.metric.kind in (EUCLIDEAN, MANHATTAN, COSINE)
-        if not self.indexed:
+        self.additive = self.metric.kind in (EUCLIDEAN, MANHATTAN, COSINE)
+        if not self.additive:
             return
         self.sizes = norm.squares if self.metric.kind == COSINE else row_sizes(X, norm.p == 2)
-        self.compressed = X.shape[1] > 4 * X.nnz > 0
+        self.compressed = X.shape[1] > 4 * X.nnz + 1024
+        self.inverted = invert or self.compressed
         if self.compressed:
-            self.columns, slots = np.unique(X.indices, return_inverse=True)
-            shape = X.shape[0], len(self.columns)
-            X = type(X)((X.data, slots.astype(np.intc), X.indptr), shape=shape)
-        self.arrays.append(X.T.tocsr())
-        self.by_column = as_matrix(self.arrays[len(self.arrays) - 1])
+            self.columns = np.union1d(X.indices, np.zeros(1, np.intc))
+            slots = np.searchsorted(self.columns, X.indices).astype(np.intc)
+            X = type(X)((X.data, slots, X.indptr), shape=(X.shape[0], len(self.columns)))
+        if self.inverted:
+            by_column = X.T.tocsr()
+            self.arrays.append(by_column)
+            self.by_column = as_matrix(by_column)
+            common = np.flatnonzero(np.diff(by_column.indptr) > COMMON_SHARE * X.shape[0])
+            self.common = common.astype(np.intc)
+            self.common_values = by_column[common].astype(np.float64).toarray()
 
     cdef Plan plan(self, const Matrix* Q, intp k) except *:
         if not Q.sparse:
             raise TypeError("An inverted index needs sparse queries.")
         cdef intp n = self.X.n_rows, longest = _longest_row(Q)
         return Plan(
-            batch_size=8, divisible=False, dense_queries=False,
-            work=n * (2 + values_per_row(&self.X) / 8),
+            batch_size=8 if self.inverted else 1, divisible=False, dense_queries=False,
+            work=n * (2 + values_per_row(&self.X) / (8 if self.inverted else 1)),
             scratch_bytes=(
                 8 * (2 * n + 3 * longest + 2 * self.longest + STRIP)
+                + 8 * Q.n_cols * (self.additive and not self.inverted)
                 + capacity_for(k) * sizeof(Neighbor) + 6 * 64
             ),
             scratch_per_query=0,
@@ -92,15 +104,17 @@ cdef class Postings(Route):
         row.values = <double*>carve(&scratch, 8 * row.count)
         for i in range(row.count):
             row.values[i] = stored_value(Q, first + i)
-        if not self.indexed:
+        if not self.additive:
             for i in range(n):
                 self.measure_row(&row, i, query, scratch)
             return
         memset(shared, 0, 8 * round_up(n, DOUBLE_LANES))
-        if self.by_column.single:
-            _add_shared(self, <const float*>self.by_column.data, &row, shared)
+        if not self.inverted:
+            _share_by_rows(self, &row, shared, <double*>scratch)
+        elif self.by_column.single:
+            _share_by_columns(self, <const float*>self.by_column.data, &row, shared)
         else:
-            _add_shared(self, <const double*>self.by_column.data, &row, shared)
+            _share_by_columns(self, <const double*>self.by_column.data, &row, shared)
         if self.metric.kind != COSINE:
             self.screen(&row, shared, query, scratch)
             return
@@ -165,39 +179,58 @@ cdef class Postings(Route):
         query.values = ours
         measure(&self.metric, &panel, query, 1)
 
-    cdef inline intp slot(self, int column) noexcept nogil:
-        """The row of `by_column` that lists this column, or -1."""
-        if not self.compressed:
-            return column
-        cdef intp middle, low = 0, high = self.columns.shape[0] - 1
-        while low < high:
-            middle = (low + high) // 2
-            if self.columns[middle] < column:
-                low = middle + 1
-            else:
-                high = middle
-        return low if self.columns[low] == column else -1
+
+cdef inline double _overlap(bint manhattan, double a, double b) noexcept nogil:
+    """Half of what a shared column takes off the sum of two rows' sizes."""
+    return 0.5 * (fabs(a) + fabs(b) - fabs(a - b)) if manhattan else a * b
 
 
-cdef void _add_shared(
+cdef void _share_by_rows(
+    Postings index, const Row* row, double* shared, double* dense
+) noexcept nogil:
+    cdef Matrix X = index.X
+    cdef bint manhattan = index.metric.kind == MANHATTAN
+    cdef intp i, position
+    cdef double total
+    memset(dense, 0, 8 * X.n_cols)
+    for i in range(row.count):
+        dense[row.columns[i]] = row.values[i]
+    for i in range(X.n_rows):
+        total = 0
+        for position in range(X.indptr[i], X.indptr[i + 1]):
+            total += _overlap(manhattan, dense[X.indices[position]], stored_value(&X, position))
+        shared[i] = total
+
+
+cdef void _share_by_columns(
     Postings index, const stored* values, const Row* row, double* shared
 ) noexcept nogil:
-    """For each row, half of what the columns it shares with the query take off their sizes."""
     cdef const int* rows = index.by_column.indices
-    cdef intp i, slot, position, start, stop
-    cdef double ours, theirs
-    for i in range(row.count):
-        ours, slot = row.values[i], index.slot(row.columns[i])
-        if slot < 0:
-            continue
-        start, stop = index.by_column.indptr[slot], index.by_column.indptr[slot + 1]
-        if index.metric.kind != MANHATTAN:
-            for position in range(start, stop):
-                shared[rows[position]] += ours * values[position]
-            continue
-        for position in range(start, stop):
-            theirs = values[position]
-            shared[rows[position]] += 0.5 * (fabs(ours) + fabs(theirs) - fabs(ours - theirs))
+    cdef const int* starts = index.by_column.indptr
+    cdef const double* dense
+    cdef bint manhattan = index.metric.kind == MANHATTAN
+    cdef intp i, j, slot, place
+    cdef double ours
+    for j in range(row.count):
+        ours, slot = row.values[j], row.columns[j]
+        if index.compressed:
+            slot = _position(&index.columns[0], index.columns.shape[0], slot)
+            if slot < 0:
+                continue
+        place = _position(&index.common[0], index.common.shape[0], slot)
+        if place < 0:
+            for i in range(starts[slot], starts[slot + 1]):
+                shared[rows[i]] += _overlap(manhattan, ours, values[i])
+        else:
+            dense = &index.common_values[place, 0]
+            for i in range(index.X.n_rows):
+                shared[i] += _overlap(manhattan, ours, dense[i])
+
+
+cdef inline intp _position(const int* ascending, intp count, int value) noexcept nogil:
+    """-1 where the value is absent."""
+    cdef const int* found = lower_bound(<int*>ascending, <int*>ascending + count, value)
+    return found - ascending if found < ascending + count and found[0] == value else -1
 
 
 cdef intp _longest_row(const Matrix* X) noexcept nogil:

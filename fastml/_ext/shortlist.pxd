@@ -4,6 +4,7 @@
 from cpython.mem cimport PyMem_RawRealloc
 from libc.limits cimport INT_MAX
 from libc.math cimport INFINITY
+from libc.string cimport memset
 
 from .simd cimport (
     DOUBLE_LANES, intp, lanes_at_most, lanes_less, load_wide, lowest_bit, splat, stored,
@@ -95,13 +96,57 @@ cdef inline void trim(Shortlist* found) noexcept nogil:
     found.size, found.last = found.k, found.items[target]
 
 
-cdef inline void sort_neighbors(Neighbor* items, intp count, bint by_row) noexcept nogil:
-    cdef intp i, middle
+cdef inline intp sorting_bytes(intp count) noexcept nogil:
+    return count * (sizeof(Neighbor) + sizeof(int)) + 16
+
+
+cdef inline const Neighbor* sorted_neighbors(
+    Neighbor* items, intp count, bint by_row, char* scratch
+) noexcept nogil:
+    """The items in order: dealt into as many even buckets, which leaves little to sort."""
+    cdef Neighbor* dealt = <Neighbor*>scratch
+    cdef int* ends = <int*>(dealt + count)
+    cdef double low = INFINITY, high = -INFINITY
+    cdef intp i, bucket, start = 0
+    for i in range(count):
+        low, high = min(low, _key(items[i], by_row)), max(high, _key(items[i], by_row))
+    cdef double scale = (count - 1) / (high - low)
+    if count <= MAX_INSERTED or not 0 < scale < INFINITY:
+        _quicksort(items, count, by_row)
+        return items
+    memset(ends, 0, (count + 1) * sizeof(int))
+    for i in range(count):
+        ends[1 + <intp>((_key(items[i], by_row) - low) * scale)] += 1
+    for bucket in range(count):
+        ends[bucket + 1] += ends[bucket]
+    for i in range(count):
+        bucket = <intp>((_key(items[i], by_row) - low) * scale)
+        dealt[ends[bucket]] = items[i]
+        ends[bucket] += 1
+    for bucket in range(count):
+        if ends[bucket] - start > MAX_INSERTED:
+            _quicksort(dealt + start, ends[bucket] - start, by_row)
+        start = ends[bucket]
+    _insertion_sort(dealt, count, by_row)
+    return dealt
+
+
+cdef inline double _key(Neighbor item, bint by_row) noexcept nogil:
+    return item.row if by_row else item.distance
+
+
+cdef inline void _quicksort(Neighbor* items, intp count, bint by_row) noexcept nogil:
+    cdef intp middle
     while count > MAX_INSERTED:
         middle = _partition(items, count, by_row)
-        sort_neighbors(items, middle, by_row)
+        _quicksort(items, middle, by_row)
         items += middle + 1
         count -= middle + 1
+    _insertion_sort(items, count, by_row)
+
+
+cdef inline void _insertion_sort(Neighbor* items, intp count, bint by_row) noexcept nogil:
+    cdef intp i
     for i in range(1, count):
         _insert(items, i, items[i], by_row)
 

@@ -37,10 +37,15 @@ def coarse_screen(X, norm):
     return Screen(X, norm, center, spread * 3000)
 
 
+def uninverted(X, norm):
+    return Postings(X, norm, invert=False)
+
+
 SCREENS = [screen, cramped_screen, coarse_screen]
 CASES = [
     *((route, p) for route in (Scan, Tree, Postings) for p in (1, 2, np.inf)),
     *((route, 2) for route in SCREENS),
+    *((uninverted, p) for p in (1, 2, "cosine")),
     *((route, "cosine") for route in (Scan, Postings, *SCREENS)),
 ]
 every_route = pytest.mark.parametrize(("route", "p"), CASES)
@@ -49,7 +54,7 @@ euclidean_routes = pytest.mark.parametrize("route", [Scan, Tree, Postings, *SCRE
 
 def prepare(route, p, X, Q, weights=None):
     """The index, and the first two arguments of its searches."""
-    if route is Postings:
+    if route in (Postings, uninverted):
         X, Q = sp.csr_array(X), sp.csr_array(Q)
     if p != "cosine":
         return route(X, Norm(p, weights=weights)), (Q, None)
@@ -229,10 +234,8 @@ def test_indexes_measure_few_pairs(route, rng):
 
 
 def test_the_route_follows_the_data_and_the_queries(rng):
-    def route(X, n_queries, p=2):
-        search = NormSearch(X, Norm(p))
-        search.answer(Nearest(5), X[:n_queries])
-        return type(search.route)
+    def route(X, n_queries, p=2, k=5):
+        return type(NormSearch(X, Norm(p)).route_for(Nearest(k), X[:n_queries] + 0.01, None))
 
     X = rng.standard_normal((20_000, 30))
     assert route(X, 1) is Scan
@@ -240,7 +243,8 @@ def test_the_route_follows_the_data_and_the_queries(rng):
     assert route(X, 300, p=1) is Scan
     assert route(X[:, :3], 5000) is Tree
     assert route(X * np.r_[1e4, np.ones(29)], 1500) is Tree
-    assert route(sp.csr_array(X * (X > 2)), 1) is Postings
+    assert route(X, 300, k=5000) is Scan
+    assert route(np.ones_like(X), 500) is Tree
 
 
 def test_mismatched_arguments_raise(rng):

@@ -10,7 +10,7 @@ from fastml._data.targets import as_floats
 from fastml._ext.checks import require_finite
 from fastml._ext.products import project
 from fastml._solvers.blas import serial_blas
-from fastml._solvers.neighbors.norms import Norm, NormSearch, with_squares
+from fastml._solvers.neighbors.norms import Norm, NormSearch, cosine_search
 from fastml._solvers.neighbors.questions import Answer, Nearest, Question, Within, keep_where
 from fastml._typing import Array, Matrix
 
@@ -40,8 +40,7 @@ class CorrelationSearch:
     """The cosine distance between rows less their own means."""
 
     def __init__(self, X: Matrix) -> None:
-        X, squares = with_squares(self._embed(X))
-        self._search = NormSearch(X, Norm(squares=squares))
+        self._search = cosine_search(self._embed(X))
 
     def _embed(self, X: Matrix) -> Array:
         X = _dense(X)

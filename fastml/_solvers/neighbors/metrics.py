@@ -10,7 +10,7 @@ from fastml._data.targets import as_floats
 from fastml._ext.checks import require_finite
 from fastml._jit import JitMetric
 from fastml._solvers.neighbors.embedded import CorrelationSearch, HaversineSearch, MahalanobisSearch
-from fastml._solvers.neighbors.norms import Norm, NormSearch, with_squares
+from fastml._solvers.neighbors.norms import Norm, cosine_search, norm_search
 from fastml._solvers.neighbors.pairwise import (
     CompiledSearch,
     PairwiseSearch,
@@ -72,18 +72,17 @@ def search_for(X: Matrix, metric: Any, params: dict[str, Any]) -> Search:
     if metric == "correlation":
         return CorrelationSearch(X)
     if metric == "cosine":
-        X, squares = with_squares(X)
-        return NormSearch(X, Norm(squares=squares))
-    return NormSearch(X, PLAIN_NORMS[metric])
+        return cosine_search(X)
+    return norm_search(X, PLAIN_NORMS[metric])
 
 
 def _minkowski(X: Matrix, p: float, weights: Any) -> Search:
     if weights is None:
-        return NormSearch(X, Norm(p))
+        return norm_search(X, Norm(p))
     weights = _per_column(weights, "w", X)
     if p == math.inf:
         return PairwiseSearch(X, "chebyshev", {"w": weights})
-    return NormSearch(X, Norm(p, weights=weights))
+    return norm_search(X, Norm(p, weights=weights))
 
 
 def _per_column(values: Any, name: str, X: Matrix) -> Array:

@@ -5,6 +5,8 @@ All routes give the same answer, to the last bit, so the estimates here affect o
 
 import math
 import threading
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ from fastml._ext.neighbor_scan import Scan
 from fastml._ext.neighbor_screen import Screen
 from fastml._ext.neighbor_sparse import Postings
 from fastml._ext.neighbor_tree import Tree
-from fastml._solvers.neighbors.questions import Answer, Question
+from fastml._solvers.neighbors.questions import Answer, Question, Search
 from fastml._typing import Array, Matrix
 
 
@@ -40,9 +42,12 @@ RECHECK_COST = 12  # after it has passed the screen
 LEAF_COST = 2.5  # about 7, but a sample's tree overestimates the number of pairs
 
 TREE_COLUMNS = 4  # a tree always wins up to here
-MIN_INDEXED_ROWS = 256
+MIN_INDEXED_ROWS = 128
 MIN_DENSITY = 0.15  # sparse rows fuller than this are faster treated as dense
-N_PROBES = 12
+INVERTING = 16  # sparse queries that cost as much as an inverted index
+N_PROBES = 6  # one tile of queries
+MIN_PROBED_QUERIES = 100  # fewer trust the last probe
+TYPICAL_K, TYPICAL_LEAF = 6, 40
 GRID_SAMPLE = 128
 SAFE_SQUARES = 1e-150, 1e150  # the product of two neither underflows nor overflows
 
@@ -61,56 +66,114 @@ class NormSearch:
 
     def __init__(self, X: Matrix, norm: Norm) -> None:
         self._X, self._norm = X, norm
-        n_rows, n_cols = X.shape
-        sparse, plain = sp.issparse(X), norm.weights is None
-        self._inverted = sparse and plain and X.nnz < MIN_DENSITY * n_rows * n_cols
-        self.route: Route = Scan(X, norm)
-        self._cost = 1.0  # of the route, as a share of a scan's
+        self._scan = Scan(X, norm)
+        self._index: Route | None = None
+        self._screen_cost = SCREEN_COST  # as last seen
         self._n_asked = 0
         self._building = threading.Lock()
-        worthwhile = n_rows >= MIN_INDEXED_ROWS and not self._inverted
-        self._screen_untried = worthwhile and plain and norm.p == 2
-        self._tree_possible = worthwhile and not sparse and norm.squares is None
-        self._tree_cost: float | None = None
+        large = X.shape[0] >= MIN_INDEXED_ROWS
+        self._can_screen = large and norm.p == 2 and norm.weights is None
+        self._can_split = large and norm.squares is None and not sp.issparse(X)
 
     def answer(self, question: Question, Q: Matrix) -> Answer:
-        self._n_asked += Q.shape[0] + LOADING
-        if self._inverted:
-            require_finite(Q)
-            Q = Q if sp.issparse(Q) else sp.csr_array(Q)
-            if isinstance(self.route, Scan):
-                self.route = Postings(self._X, self._norm)
-        elif (self._screen_untried or self._tree_possible) and self._building.acquire(False):
-            try:  # meanwhile, other threads carry on along the old route
-                self._improve_route(min(question.k + 1, self._X.shape[0]))  # a probe finds itself
-            finally:
-                self._building.release()
-        if self._norm.squares is None:
-            return question.put_to(self.route, Q)
-        return question.put_to(self.route, *with_squares(Q))
+        Q, squares = prepared(Q, self._norm)
+        return question.put_to(self.route_for(question, Q, squares), Q, squares)
 
-    def _improve_route(self, k: int) -> None:
+    def route_for(self, question: Question, Q: Matrix, squares: Array | None) -> Route:
+        n_queries = Q.shape[0]
+        self._n_asked += n_queries + LOADING
+        self._try_tree()
+        built = self._try_screen()
+        index = self._index
+        if not isinstance(index, Screen):
+            return index or self._scan
+        if built or n_queries >= MIN_PROBED_QUERIES:
+            picks = _spaced(n_queries, N_PROBES)
+            share = question.about(picks).share_measured(
+                index, Q[picks], None if squares is None else squares[picks]
+            )
+            self._screen_cost = SCREEN_COST + RECHECK_COST * share
+            self._try_tree()
+        if self._index is index and self._screen_cost > 1:
+            return self._scan
+        return self._index or self._scan
+
+    def _try_screen(self) -> bool:
+        if not (self._can_screen and self._has_paid(SCREEN_PRICE, 1)):
+            return False
         X, norm = self._X, self._norm
-        rival = SCREEN_COST if self._screen_untried else self._cost
-        if self._tree_possible and self._has_paid(TREE_PRICE, rival):
-            if self._tree_cost is None:
-                self._tree_cost = _tree_cost(X, norm, k)
-            if self._tree_cost < rival:
-                self.route, self._screen_untried = Tree(X, norm), False
-            self._tree_possible = self._screen_untried
-        if self._screen_untried and self._has_paid(SCREEN_PRICE, self._cost):
-            screen = Screen(X, norm, *center_and_spread(X, norm.squares))
-            cost = _screen_cost(screen, X, norm, k)
-            if cost < self._cost:
-                self.route, self._cost = screen, cost
-            del screen  # before a tree takes its memory
-            self._screen_untried = False
-            self._improve_route(k)
+        self._build(lambda: Screen(X, norm, *center_and_spread(X, norm.squares)))
+        return True
+
+    def _try_tree(self) -> None:
+        if not self._can_split:
+            return
+        screened = self._can_screen or self._index is not None
+        rival = min(self._screen_cost, 1) if screened else 1
+        if self._has_paid(TREE_PRICE, rival) and self._tree_cost < rival:
+            self._build(lambda: Tree(self._X, self._norm))
+
+    def _build(self, new_index: Callable[[], Route]) -> None:
+        """Replace the index. Meanwhile other threads scan, where waiting could deadlock a fork."""
+        if not self._building.acquire(blocking=False):
+            return
+        try:
+            self._index = None  # frees its memory first
+            self._index = new_index()
+            self._can_screen = False
+            self._can_split &= not isinstance(self._index, Tree)
+        finally:
+            self._building.release()
 
     def _has_paid(self, price: Price, cost: float) -> bool:
         n_rows, n_cols = self._X.shape
         spent = cost * self._n_asked * n_rows * (n_cols + ROW_OVERHEAD)
         return spent > price.fixed + n_rows * (price.per_row + price.per_value * n_cols)
+
+    @cached_property
+    def _tree_cost(self) -> float:
+        """Extrapolated from the share of pairs that a tree on a sample has to measure."""
+        X, (n_rows, n_cols) = self._X, self._X.shape
+        if n_cols <= TREE_COLUMNS:
+            return 0.0
+        n_sampled = min(n_rows // 2, max(512, min(n_rows // 16, 2**20 // n_cols)))
+        tree = Tree(X[_spaced(n_rows, n_sampled)], self._norm)
+        share = tree.share_measured(X[:: n_rows // (2 * N_PROBES)], None, TYPICAL_K)
+        # The rows measured grow as a power of the rows held, and both start at one leaf.
+        growth = math.log(n_rows / TYPICAL_LEAF) / math.log(n_sampled / TYPICAL_LEAF)
+        return LEAF_COST * share**growth
+
+
+class SparseNormSearch:
+    """Reads every row for the first few queries, and then builds an inverted index."""
+
+    def __init__(self, X: Matrix, norm: Norm) -> None:
+        self._X, self._norm = X, norm
+        self._route: Postings | None = None
+        self._n_asked = 0
+
+    def answer(self, question: Question, Q: Matrix) -> Answer:
+        require_finite(Q)
+        Q, squares = prepared(Q if sp.issparse(Q) else sp.csr_array(Q), self._norm)
+        before, self._n_asked = self._n_asked, self._n_asked + Q.shape[0]
+        if self._route is None or before < INVERTING <= self._n_asked:
+            self._route = Postings(self._X, self._norm, invert=self._n_asked >= INVERTING)
+        return question.put_to(self._route, Q, squares)
+
+
+def norm_search(X: Matrix, norm: Norm) -> Search:
+    if sp.issparse(X) and norm.weights is None and X.nnz < MIN_DENSITY * math.prod(X.shape):
+        return SparseNormSearch(X, norm)
+    return NormSearch(X, norm)
+
+
+def cosine_search(X: Matrix) -> Search:
+    X, squares = with_squares(X)
+    return norm_search(X, Norm(squares=squares))
+
+
+def prepared(Q: Matrix, norm: Norm) -> tuple[Matrix, Array | None]:
+    return (Q, None) if norm.squares is None else with_squares(Q)
 
 
 def with_squares(X: Matrix) -> tuple[Matrix, Array]:
@@ -142,26 +205,6 @@ def _spaced(n_rows: int, count: int) -> Array:
     return np.sort((np.arange(1, count + 1) * 0.6180339887 % 1 * n_rows).astype(np.intp))
 
 
-def _screen_cost(screen: Screen, X: Matrix, norm: Norm, k: int) -> float:
-    probes = _spaced(X.shape[0], N_PROBES // 2)
-    squares = None if norm.squares is None else norm.squares[probes]
-    return SCREEN_COST + RECHECK_COST * screen.share_measured(X[probes], squares, k)
-
-
-def _tree_cost(X: Array, norm: Norm, k: int) -> float:
-    """Extrapolated from the share of pairs that a tree on a sample has to measure."""
-    n_rows, n_cols = X.shape
-    if n_cols <= TREE_COLUMNS:
-        return 0.0
-    n_sampled = min(n_rows // 2, max(512, min(n_rows // 16, 2**20 // n_cols)))
-    tree = Tree(X[_spaced(n_rows, n_sampled)], norm)
-    probes = X[:: n_rows // N_PROBES]
-    share = tree.share_measured(probes, None, min(k, n_sampled))
-    # The rows measured grow as a power of the rows held; both start at about one leaf.
-    leaf = min(max(40, k), n_sampled / 2)
-    return LEAF_COST * share ** (math.log(n_rows / leaf) / math.log(n_sampled / leaf))
-
-
 def center_and_spread(X: Matrix, squares: Array | None) -> tuple[Array, float]:
     """A ball around nearly all rows, which outliers do not inflate."""
     picks = _spaced(X.shape[0], GRID_SAMPLE)
@@ -172,5 +215,7 @@ def center_and_spread(X: Matrix, squares: Array | None) -> tuple[Array, float]:
     with np.errstate(all="ignore"):
         sample -= center
         unit = np.abs(sample).max()
-        spread = 2 * unit * np.sqrt(np.sort(row_sizes(sample / unit, squared=True))[-3])
+        lengths = unit * np.sqrt(np.sort(row_sizes(sample / unit, squared=True)))
+        typical, long = lengths[GRID_SAMPLE // 2], lengths[-3]
+        spread = min(2 * long, 1.2 * long + 3 * (long - typical))
     return center, spread if 1e-300 <= spread <= 1e300 else 1.0

@@ -10,7 +10,6 @@ from fastml._typing import Array, Matrix
 
 Answer = tuple[Array, ...]
 
-TYPICAL_COUNT = 10  # of the neighbours within a radius, for planning
 
 
 class Nearest(NamedTuple):
@@ -21,7 +20,10 @@ class Nearest(NamedTuple):
     def put_to(self, route: Route, Q: Matrix, squares: Array | None = None) -> Answer:
         return route.nearest(Q, squares, self.k)
 
-    def about(self, queries: slice) -> "Nearest":
+    def share_measured(self, route: Route, Q: Matrix, squares: Array | None) -> float:
+        return route.share_measured(Q, squares, self.k)
+
+    def about(self, queries: slice | Array) -> "Nearest":
         return self
 
     def join(self, answers: list[Answer]) -> Answer:
@@ -34,14 +36,13 @@ class Within(NamedTuple):
     radii: Array  # one for each query
     by_distance: bool  # else each query's neighbours are ordered by row
 
-    @property
-    def k(self) -> int:
-        return TYPICAL_COUNT
-
     def put_to(self, route: Route, Q: Matrix, squares: Array | None = None) -> Answer:
         return route.within(Q, squares, self.radii, self.by_distance)
 
-    def about(self, queries: slice) -> "Within":
+    def share_measured(self, route: Route, Q: Matrix, squares: Array | None) -> float:
+        return route.share_measured(Q, squares, 0, self.radii)
+
+    def about(self, queries: slice | Array) -> "Within":
         return Within(self.radii[queries], self.by_distance)
 
     def join(self, answers: list[Answer]) -> Answer:

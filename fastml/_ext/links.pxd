@@ -1,7 +1,8 @@
 # From scores to predictions. Scores lie as scores[class * stride + row]: a lane holds a row.
 
 from .simd cimport (
-    Vec, intp, lanes, load, real, splat, store, stored, vexp, vlog, vmax, where_less,
+    DOUBLE_LANES, Vec, intp, lanes, load, load_wide, real, splat, store, store_narrow, stored,
+    transpose, vexp, vlog, vmax, where_less,
 )
 
 cdef enum Link:
@@ -56,11 +57,21 @@ cdef inline void write_rows(
     const real* scores, intp k, intp stride, intp count, stored* out
 ) noexcept nogil:
     """Copy to a C-ordered (count, k) array."""
-    cdef intp i, c
+    cdef Vec[double] square[DOUBLE_LANES]
+    cdef intp i, c, first, whole = count - count % DOUBLE_LANES if k >= DOUBLE_LANES else 0
+    cdef int line
     if k == 1:
         for i in range(count):
             out[i] = <stored>scores[i]
         return
-    for i in range(count):
+    for i from 0 <= i < whole by DOUBLE_LANES:
+        for c from 0 <= c < k by DOUBLE_LANES:
+            first = min(c, k - DOUBLE_LANES)  # the last square overlaps the one before
+            for line in range(DOUBLE_LANES):
+                square[line] = load_wide(scores + (first + line) * stride + i)
+            transpose(&square[0])
+            for line in range(DOUBLE_LANES):
+                store_narrow(out + (i + line) * k + first, square[line])
+    for i in range(whole, count):
         for c in range(k):
             out[i * k + c] = <stored>scores[c * stride + i]

@@ -1,6 +1,7 @@
 """Fitting a Gaussian to each class, at once or from a stream."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -126,6 +127,8 @@ class DiscriminantAnalysis(SamplingMixin):
         return Moments(**self._moments)
 
     def _keep_classes(self, summary: Moments, rows: Rows) -> None:
+        by_column = replace(summary, scatter=np.atleast_2d(summary.squares), kind="diagonal")
+        by_column.total().require_no_underflow()
         self.priors_ = class_priors(self.priors, summary.weight, renormalise=True)
         self.means_ = summary.mean.copy()
         self._moments: dict[str, Any] = summary.to_arrays()

@@ -293,6 +293,7 @@ class GaussianMixture(MixtureDensity, IterativeEstimator):
         return moments(rows, "full" if self.covariance_type == "tied" else "diagonal")
 
     def _family(self, seen: Moments) -> Family:
+        seen.require_no_underflow()
         reg_covar = None if isinstance(self.reg_covar, str) else self.reg_covar
         return Family(self.covariance_type, reg_covar, seen.squares / seen.weight)
 

@@ -113,6 +113,7 @@ class GaussianNB(BayesClassifier, SamplingMixin):
 
     def _estimate(self, summary: Moments) -> Self:
         total, counts = summary.total(), summary.weight
+        total.require_no_underflow()
         variances = total.scatter / total.weight
         if isinstance(self.var_smoothing, str):
             self.epsilon_ = AUTO_SMOOTHING * np.where(variances > 0, variances, 1)

@@ -106,6 +106,14 @@ def test_blocks_give_the_same_model(make, rng):
 
 
 @each(PLAIN)
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_variances_beyond_float64_are_refused(make, unit):
+    X, y = groups(60, 2, 2)
+    with pytest.raises(ValueError, match="to square"):
+        make().fit(X * [1, unit], y)
+
+
+@each(PLAIN)
 def test_threads_change_no_bit(make):
     X, y = groups(20_000, 12, 3)
     results = []

@@ -18,7 +18,8 @@ FORMS = ["full", "tied", "diag", "spherical"]
 # Each side of the tile, strip, block and batch edges, and of the switch between layouts.
 SIZES = [
     (1, 1, 1), (7, 2, 2), (33, 3, 3), (257, 4, 4), (100, 6, 5), (130, 7, 7), (65, 10, 2),
-    (31, 11, 6), (600, 16, 3), (90, 21, 9), (300, 33, 2), (70, 57, 4), (1100, 131, 2),
+    (31, 11, 6), (600, 16, 3), (90, 21, 9), (45, 2, 19), (300, 33, 2), (70, 57, 4),
+    (1100, 131, 2),
 ]  # fmt: skip
 
 

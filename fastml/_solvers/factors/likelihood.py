@@ -66,6 +66,7 @@ def summarise(rows: Rows) -> Sample:
         return Sample(factor.weight, factor.mean, norms / math.sqrt(factor.weight), root, rank)
 
     summary = moments(rows)
+    summary.require_no_underflow()
     norms = np.sqrt(summary.squares)
     live = norms > 0
     root, unexplained = _factorise(summary.scatter[live][:, live] / norms[live] / norms[live, None])

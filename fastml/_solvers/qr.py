@@ -27,6 +27,10 @@ class QRFactor(NamedTuple):
     def mean(self) -> Array:
         return self.shift + self.offset
 
+    def take(self, keep: Array) -> "QRFactor":
+        """The factor of these columns."""
+        return QRFactor(self.weight, self.shift[keep], self.offset[keep], compress(self.R[:, keep]))
+
     def uncentred(self) -> Array:
         """The like of R for the scatter about zero."""
         return compress(np.vstack([np.sqrt(self.weight) * self.mean, self.R]))

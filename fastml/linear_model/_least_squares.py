@@ -1,5 +1,6 @@
 """Fitting, for the estimators that minimise a sum of squares."""
 
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastml._iterative import IterativeEstimator
 from fastml._linear import LinearRegressor
 from fastml._params import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, VERBOSE, integer
 from fastml._solvers.descent import gradient_descent
-from fastml._solvers.least_squares.columns import Columns, Solution, about_centre
+from fastml._solvers.least_squares.columns import Solution, about_centre
 from fastml._solvers.least_squares.problem import (
     DEFAULT_MAX_ITER,
     LeastSquares,
@@ -105,7 +106,7 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
             raise ValueError('X_val and y_val are for solver="gd", whose steps they follow.')
         if self.solver == "gd" and self.positive:
             raise ValueError('solver="gd" cannot keep the coefficients positive.')
-        alphas, max_iter = self._alphas(*shape or (1,)), self.max_iter or DEFAULT_MAX_ITER
+        alphas, max_iter = self._alphas(math.prod(shape)), self.max_iter or DEFAULT_MAX_ITER
         self.__dict__.pop("validation_loss_curve_", None)
 
         def solve(progress: Progress) -> Solution:
@@ -148,11 +149,11 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
         if resume:
             earlier, earlier_dtype = self._earlier_rows(len(factor.shift))
             factor, dtype = earlier + factor, min(dtype, earlier_dtype)  # the coarser type
-        columns = Columns.of_factor(factor, rows.n_features, self.fit_intercept)
-        solution = solve_stream(factor, columns, self._alphas(*shape or (1,)), self.positive, dtype)
+        alphas = self._alphas(math.prod(shape))
+        solution = solve_stream(factor, self.fit_intercept, alphas, self.positive, dtype)
         self.loss_curve_ = []
         self.__dict__.pop("validation_loss_curve_", None)
-        return self._keep(solution._replace(factor=factor), shape, dtype)
+        return self._keep(solution, shape, dtype)
 
     def _earlier_rows(self, n_columns: int) -> tuple[QRFactor, np.dtype]:
         if self._stream is None:

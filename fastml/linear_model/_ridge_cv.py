@@ -1,5 +1,6 @@
 """Ridge regression with the penalty chosen by cross-validation."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -117,7 +118,7 @@ class RidgeCV(SquaredLossRegressor):
         alphas = self._candidates()
         rows = self._regression_rows(X, y, sample_weight, multi_output=True)
         shape = target_shape(rows)
-        problem = LeastSquares(rows, int(np.prod(shape)), self.fit_intercept)
+        problem = LeastSquares(rows, math.prod(shape), self.fit_intercept)
         self.__dict__.pop("cv_results_", None)
         if self.cv is None:
             scores = self._leave_one_out_scores(problem, alphas)

@@ -180,6 +180,15 @@ def test_wide_ridge_with_one_column_in_large_units(rng, unit):
     assert_allclose(model.coef_ * np.r_[unit, np.ones(399)], expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("difference", [0, 1e-30])
+def test_wide_rows_that_differ_only_in_a_tiny_column_are_distinct(rng, difference):
+    X, y = noisy_plane(rng, 60, 400)
+    X[:, 0], X[1] = 0, np.r_[difference, X[0, 1:]]
+    model = LinearRegression().fit(X, y)
+    assert model.rank_ == (59 if difference else 58)
+    assert_allclose(model.predict(X[:2]), y[:2] if difference else y[:2].mean())
+
+
 @pytest.mark.parametrize("spread", [1, 1e-3])
 def test_float32_products_are_refined_to_float64(rng, spread):
     X, y = noisy_plane(rng, 900, 410)
@@ -195,6 +204,20 @@ def test_one_alpha_for_each_target(rng, shape):
     expected = [svd_ridge(X, y, alpha)[0] for y, alpha in zip(Y.T, alphas)]
     assert_allclose(Ridge(alphas).fit(X, Y).coef_, expected, atol=1e-8)
     assert_allclose(Ridge(alphas).partial_fit(X, Y).coef_, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(10, 3, 20), (4, 3, 2), (10, 3, 600), (5, 8, 600)])
+@pytest.mark.parametrize("dependent", [False, True])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_more_columns_of_y_than_rows_to_spare(rng, n, d, k, dependent, method):
+    X, Y = noisy_plane(rng, n, d, n_targets=k)
+    if dependent:
+        X[:, 0] = X[:, 1]
+        X[0] = X[1]
+    assert_allclose(getattr(Ridge(0), method)(X, Y).coef_, svd_ridge(X, Y)[0], atol=1e-9)
+    mixed = getattr(Ridge(np.arange(k) > 0), method)(X, Y).coef_
+    assert_allclose(mixed[0], svd_ridge(X, Y[:, 0])[0], atol=1e-9)
+    assert_allclose(mixed[1:], svd_ridge(X, Y[:, 1:], 1)[0], atol=1e-9)
 
 
 def test_more_targets_than_one_batch(rng):

@@ -66,6 +66,8 @@ def test_sparse_with_an_offset_equals_dense(rng, n, d):
         (None, {"store_cv_results": True, "alpha_per_target": True}),
         (3, {"store_cv_results": True, "alpha_per_target": True}),
         (None, {"scoring": "r2", "store_cv_results": True}),
+        (300, {"store_cv_results": True, "alpha_per_target": True}),
+        (300, {"alpha_per_target": True}),
         (3, {"scoring": "r2", "store_cv_results": True}),
         (3, {"scoring": "neg_mean_absolute_error", "alpha_per_target": True}),
         (None, {"cv": 3}),

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy import linalg
 
 from fastml._data.rows import Block
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
-from fastml._solvers.least_squares.normal import REFINABLE, Cholesky
+from fastml._solvers.least_squares.normal import DEPENDENT, REFINABLE, Cholesky
 from fastml._solvers.least_squares.residuals import (
     MAX_STEPS,
     PLAIN_ERROR,
@@ -27,7 +28,7 @@ class RowGram(NamedTuple):
     products: Array
     kept: Array  # those rows' indices
     roots: Array  # (len(kept), 1)
-    # Centring makes Z.T @ null zero for this unit vector. It is zero with no intercept.
+    # Orthonormal columns with Z.T @ null = 0. Centring makes one; with no intercept it is zero.
     null: Array
 
     def centred(self, values: Array) -> Array:
@@ -36,10 +37,16 @@ class RowGram(NamedTuple):
         return values - self.null @ (self.null.T @ values)
 
     def lifted(self, eigenvalue: float) -> Array:
-        """The products, with the eigenvalue of `null` raised from zero."""
-        lifted = (eigenvalue * self.null) * self.null.T
+        """The products, with the eigenvalues of `null` raised from zero."""
+        lifted = np.dot(eigenvalue * self.null, self.null.T)
         lifted += self.products
         return lifted
+
+    def combine_rows(self, block: Block, columns: Columns, factors: Array) -> Array:
+        """Z.T @ factors."""
+        spread = np.zeros((block.n_rows, factors.shape[1]))
+        spread[self.kept] = factors * self.roots
+        return back_project(block.X, spread, columns.shift[: columns.n_features]).T
 
 
 def form_row_gram(block: Block, columns: Columns) -> RowGram:
@@ -67,6 +74,9 @@ def solve_dual(
     """coef = Z.T (Z Z.T + alpha I)⁻¹ y. None where that is ill-conditioned, or rank is in doubt."""
     d, diagonal = columns.n_features, gram.products.diagonal()
     cholesky = Cholesky.of(gram.lifted(diagonal.mean()), alpha)
+    if cholesky.condition > REFINABLE and not alpha:
+        gram = _with_dependent_rows(block, gram, columns)
+        cholesky = Cholesky.of(gram.lifted(diagonal.mean()), 0)
     if cholesky.condition > REFINABLE or not (diagonal + alpha > 0).all():
         return None
     noise = np.linalg.norm(columns.noise(resolution))
@@ -81,9 +91,7 @@ def solve_dual(
         change = cholesky.solve(residual)
         change -= gram.null @ (gram.null.T @ change)
         multipliers += change
-        factors = np.zeros_like(Y)
-        factors[gram.kept] = change * gram.roots
-        coef += back_project(block.X, factors, shift).T
+        coef += gram.combine_rows(block, columns, change)
         size = relative_size(change, multipliers)
         exact = cholesky.condition <= UNREFINED or size * cholesky.condition * EPS <= PLAIN_ERROR
         if exact or size > previous / 2:
@@ -95,5 +103,17 @@ def solve_dual(
     if alpha:
         return solution
     root = cholesky.upper * cholesky.sizes.T
-    root -= (root @ gram.null) * gram.null.T
-    return solution._replace(rank=len(root) - columns.centred, root=root)
+    root -= np.dot(root @ gram.null, gram.null.T)
+    return solution._replace(rank=len(root) - int(gram.null.any(axis=0).sum()), root=root)
+
+
+def _with_dependent_rows(block: Block, gram: RowGram, columns: Columns) -> RowGram:
+    """Extend `null` by what looks like a dependency, if it holds in every column however small."""
+    scale = gram.products.diagonal().mean()
+    vectors = linalg.eigh(gram.lifted(scale), subset_by_value=(-np.inf, DEPENDENT * scale))[1]
+    if not vectors.size:
+        return gram
+    leftovers = np.abs(gram.combine_rows(block, columns, vectors))
+    if (leftovers > columns.noise(EPS)[:, None]).any():
+        return gram
+    return gram._replace(null=np.hstack([gram.null, vectors]))

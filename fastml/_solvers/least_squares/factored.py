@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 from scipy.linalg import lapack
 
 from fastml._data.rows import Rows
@@ -16,6 +16,7 @@ from fastml._solvers.qr import QRFactor, column_norms
 from fastml._typing import Array
 
 NNLS_STEPS = 50  # for each column; the active set rarely changes more than three times as often
+SPARE_COLUMNS = 256  # more than the rows, beyond which a square triangle wastes memory
 
 
 class Triangular(NamedTuple):
@@ -29,11 +30,13 @@ class Triangular(NamedTuple):
     @classmethod
     def of(cls, R: Array, columns: Columns, alpha: float, resolution: float) -> "Triangular":
         d = columns.n_features
+        if d < len(R) < R.shape[1]:  # only the targets outnumber the rows
+            R = _upper(R)
         space = row_space(R[:, :d], columns.noise(resolution))
         rank = space.rank
-        if alpha or rank < d or len(R) < R.shape[1]:
+        if alpha or rank < d or len(R) <= d:
             R = np.hstack([space.reduce(R[:, :d].T).T, R[:, d:]])
-            R = triangle(np.vstack([R, np.sqrt(alpha) * np.eye(rank, R.shape[1])]))
+            R = _upper(np.vstack([R, np.sqrt(alpha) * np.eye(rank, R.shape[1])]))
         upper = np.asfortranarray(R[:rank, :rank])
         return cls(space, upper, R[:rank, rank:], column_norms(R[rank:, rank:]))
 
@@ -47,7 +50,7 @@ class Triangular(NamedTuple):
 
 
 def solve_factored(
-    factor: QRFactor, columns: Columns, alpha: float, resolution: float, rows: Rows | None
+    factor: QRFactor, columns: Columns, alpha: float, resolution: float, rows: Rows | None = None
 ) -> Solution:
     """The minimum-norm or ridge solution, refined against the `rows` if they are still at hand."""
     system = Triangular.of(factor.R, columns, alpha, resolution)
@@ -65,7 +68,7 @@ def solve_non_negative(factor: QRFactor, columns: Columns, alpha: float) -> Solu
     """Lawson and Hanson's active set method, on columns of norm 1."""
     d, R = columns.n_features, factor.R
     if alpha:
-        R = triangle(np.vstack([R, np.sqrt(alpha) * np.eye(d, R.shape[1])]))
+        R = _upper(np.vstack([R, np.sqrt(alpha) * np.eye(d, R.shape[1])]))
     sizes = or_one(column_norms(R))
     R = R / sizes
     scaled = [optimize.nnls(R[:, :d], y, maxiter=NNLS_STEPS * d)[0] for y in R[:, d:].T]
@@ -93,3 +96,10 @@ def standard_errors(factor: QRFactor, columns: Columns, resolution: float) -> Ar
     if (outside > np.sqrt(resolution) * slack).any():
         return np.append(np.nan, errors)
     return np.append(np.hypot(columns.weight**-0.5, column_norms(root.T @ mean)), errors)
+
+
+def _upper(A: Array) -> Array:
+    """An upper triangular or trapezoidal matrix with the same Gram matrix."""
+    if A.shape[1] > len(A) + SPARE_COLUMNS:
+        return linalg.qr(A, mode="r", check_finite=False)[0]
+    return triangle(A)

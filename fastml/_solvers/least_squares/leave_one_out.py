@@ -39,6 +39,9 @@ class Spectrum(NamedTuple):
 
 def leave_one_out(problem: LeastSquares, alphas: Array, each_row: bool) -> Array:
     """The errors, of shape (n_rows, n_targets, n_alphas), or their weighted sum of squares."""
+    if groups := problem.target_batches():
+        parts = [leave_one_out(problem.batch(group), alphas, each_row) for group in groups]
+        return np.concatenate(parts, axis=-2)
     rows = problem.rows
     size = min(rows.n_rows, rows.n_features)
     require_memory(40 * size**2, f"Leave-one-out at rank {size}", "Pass cv=5 to use folds instead.")

@@ -103,9 +103,8 @@ def solve_normal(rows: Rows, gram: Gram, alpha: float, resolution: float) -> Sol
     R = np.diag(np.concatenate([np.zeros(d), solution.residual_norms]))
     np.multiply(cholesky.upper, columns.norms[:d], out=R[:d, :d])
     R[:d, d:] = R[:d, :d] @ solution.coef
-    return solution._replace(
-        factor=columns.with_factor(R), rank=len(np.flatnonzero(R.diagonal()[:d]))
-    )
+    rank = int(np.count_nonzero(columns.norms[:d]))
+    return solution._replace(factor=columns.with_factor(R), rank=rank)
 
 
 def factor_from_gram(gram: Gram, rows: Rows | None) -> QRFactor | None:
@@ -131,9 +130,8 @@ def factor_from_gram(gram: Gram, rows: Rows | None) -> QRFactor | None:
     top[:, order - 1] = upper * columns.norms[order - 1]
     top[:, d:] = lapack.dtrtrs(upper[:, :rank], scaled[pivots, d:], trans=1)[0]
     norms = _unexplained(gram, np.square(top[:, d:]).sum(axis=0))
-    return columns.with_factor(
-        triangle(np.vstack([top, norms[:, None] * np.eye(len(norms), top.shape[1], d)]))
-    )
+    bottom = np.hstack([np.zeros((len(norms), d)), np.diag(norms)])
+    return columns.with_factor(triangle(np.vstack([top, bottom])))
 
 
 def _vanish(rows: Rows, columns: Columns, vectors: Array) -> bool:
@@ -155,9 +153,8 @@ def _product_squares(block: Block, vectors: Array, shift: Array, offset: Array) 
 def _is_clear_of_noise(cholesky: Cholesky, columns: Columns, resolution: float) -> bool:
     """Whether every combination of the varying columns is ten times its rounding error or more."""
     norms = columns.norms[: columns.n_features]
-    return not (10 * np.sqrt(cholesky.condition) * columns.noise(resolution) > norms)[
-        norms > 0
-    ].any()
+    needed = 10 * np.sqrt(cholesky.condition) * columns.noise(resolution)
+    return bool(((norms >= needed) | (norms == 0)).all())
 
 
 def _unexplained(gram: Gram, explained: Array) -> Array:

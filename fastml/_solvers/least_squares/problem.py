@@ -75,18 +75,24 @@ class LeastSquares:
     ) -> Solution:
         """`alpha` has one entry for each target. `tol` and `max_iter` bound iterative routes."""
         options = positive, tol, max_iter, progress or Progress()
-        batch = max(TARGET_BATCH, self.rows.n_features)
-        if self.n_targets > batch and not self.is_wide:
-            groups = np.array_split(np.arange(self.n_targets), -(-self.n_targets // batch))
-            parts = [self._part(group).solve(alpha[group], *options) for group in groups]
-            return _joined(parts, groups)
+        if groups := self.target_batches():
+            return _joined([self.batch(g).solve(alpha[g], *options) for g in groups], groups)
+        values, groups = _group_by_value(alpha)
         with lapack_threads(min(self.rows.n_rows, self.rows.n_features)):
-            if len(alpha) == 1 or (alpha == alpha[0]).all():
-                return self._solve(float(alpha[0]), *options)
-            values = np.unique(alpha).tolist()
-            groups = [np.flatnonzero(alpha == value) for value in values]
+            if len(values) == 1:
+                return self._solve(values[0], *options)
             parts = [_Part(self, g)._solve(value, *options) for value, g in zip(values, groups)]
             return _joined(parts, groups)
+
+    def target_batches(self) -> list[Array]:
+        """Groups of targets to treat as problems of their own, if there are too many for one."""
+        size = max(TARGET_BATCH, self.rows.n_features)
+        if self.n_targets <= size or self.is_wide:
+            return []
+        return np.array_split(np.arange(self.n_targets), -(-self.n_targets // size))
+
+    def batch(self, targets: Array) -> "LeastSquares":
+        return LeastSquares(self.rows.derive(_with_targets, targets), len(targets), self.centred)
 
     def _solve(
         self, alpha: float, positive: bool, tol: float, max_iter: int, progress: Progress
@@ -143,9 +149,6 @@ class LeastSquares:
     def _columns_of(self, factor: QRFactor) -> Columns:
         return Columns.of_factor(factor, self.rows.n_features, self.centred)
 
-    def _part(self, targets: Array) -> "LeastSquares":
-        return LeastSquares(self.rows.derive(_with_targets, targets), len(targets), self.centred)
-
     @property
     def block(self) -> Block:
         return self.rows.local("This fit", "Use Ridge at a few alphas")
@@ -201,8 +204,7 @@ class _Part(LeastSquares):
 
     @_Summary
     def qr(self) -> QRFactor:
-        weight, shift, offset, R = self.whole.qr
-        return QRFactor(weight, shift[self.keep], offset[self.keep], R[:, self.keep])
+        return self.whole.qr.take(self.keep)
 
     @_Summary
     def gram(self) -> Gram | None:
@@ -222,21 +224,20 @@ class _Part(LeastSquares):
 
 
 def solve_stream(
-    factor: QRFactor, columns: Columns, alpha: Array, positive: bool, dtype: np.dtype
+    factor: QRFactor, centred: bool, alpha: Array, positive: bool, dtype: np.dtype
 ) -> Solution:
     """The solution for rows of which only the factor is left."""
-    values, parts = np.unique(alpha).tolist(), []
-    groups = [np.flatnonzero(alpha == value) for value in values]
+    d, parts = len(factor.shift) - len(alpha), []
+    values, groups = _group_by_value(alpha)
     with lapack_threads(len(factor.R)):
         for value, group in zip(values, groups):
+            part = factor if len(values) == 1 else factor.take(np.r_[:d, d + group])
+            columns = Columns.of_factor(part, d, centred)
             if positive:
-                whole = solve_non_negative(factor, columns, value)
+                parts.append(solve_non_negative(part, columns, value))
             else:
-                whole = solve_factored(factor, columns, value, resolution_of(dtype, value), None)
-            parts.append(
-                whole._replace(coef=whole.coef[:, group], intercept=whole.intercept[group])
-            )
-    return _joined(parts, groups)
+                parts.append(solve_factored(part, columns, value, resolution_of(dtype, value)))
+        return _joined(parts, groups)._replace(factor=factor)
 
 
 def resolution_of(dtype: np.dtype, alpha: float) -> float:
@@ -247,6 +248,11 @@ def resolution_of(dtype: np.dtype, alpha: float) -> float:
 def lapack_threads(size: int) -> AbstractContextManager[None]:
     """The setting under which to factorise a matrix of this size."""
     return serial_blas if size < THREADED_LAPACK else nullcontext()
+
+
+def _group_by_value(alpha: Array) -> tuple[list[float], list[Array]]:
+    values = sorted(set(alpha.tolist()))
+    return values, [np.flatnonzero(alpha == value) for value in values]
 
 
 def _joined(parts: list[Solution], groups: list[Array]) -> Solution:

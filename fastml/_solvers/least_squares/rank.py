@@ -41,7 +41,10 @@ class RowSpace(NamedTuple):
 
 
 def row_space(A: Array, noise: Array) -> RowSpace:
-    """The row space of a QR factor whose columns have errors of norm `noise`."""
+    """The row space of a QR factor whose columns have errors of norm `noise`.
+
+    A must be triangular if it has more rows than columns.
+    """
     d, none = A.shape[1], np.empty(0, np.intp)
     scaled = A / or_one(noise)
     if len(A) > d and inverse_norm(scaled[:d]) < CLEARLY_INDEPENDENT:

@@ -30,6 +30,9 @@ cdef enum:
     STRIP_VECTORS = 4
     GRAM_ROWS = 64  # two chunks of this many rows share L1 with the batch
     MAX_BATCH = 2048
+    # One thread clears and adds the parts' sums, so beyond a few parts each must have many rows.
+    FEW_PARTS = 16
+    PART_ROWS = 4096
     SLOW_BATCH = 10_000_000  # work of a few milliseconds, so worth interrupting
 
 
@@ -268,6 +271,7 @@ def expect(X, weights, gaussians, centres, bint full):
     cdef double work = job.work_per_row + k * job.lines * width / 16.0
     job.slow = job.batch * work > SLOW_BATCH
     job.n_parts = count_parts(n, work, k * job.lines * width / 4.0)
+    job.n_parts = min(job.n_parts, max(<intp>FEW_PARTS, n // PART_ROWS))
     parts = aligned_zeros((job.n_parts, k, job.lines, width))
     log_likelihoods = np.zeros(job.n_parts)
     job.summaries = <double*>as_matrix(parts.reshape(1, -1)).data

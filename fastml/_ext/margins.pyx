@@ -91,6 +91,7 @@ cdef class _LossPass(Job):
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp gram, k = self.k, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         cdef double* sums = self.sums + part * self.part_size
+        cdef double* squares = sums + PAD + 2 * k * self.stride
         cdef Chunk chunk
         self.lay_out(&chunk, scratch)
         memset(scratch, 0, <char*>chunk.queued_rows - scratch)
@@ -106,9 +107,7 @@ cdef class _LossPass(Job):
                 self.add_sparse(&chunk, sums + PAD)
             elif self.order == DIAGONAL:
                 self.add_dense(&chunk, False, chunk.slopes, 2 * k, sums + PAD)
-                self.add_dense(
-                    &chunk, True, chunk.slopes + k * self.height, k, sums + PAD + 2 * k * self.stride
-                )
+                self.add_dense(&chunk, True, chunk.slopes + k * self.height, k, squares)
             elif self.order != VALUE:
                 self.add_dense(&chunk, False, chunk.slopes, k, sums + PAD)
             if self.n_grams:
@@ -152,7 +151,8 @@ cdef class _LossPass(Job):
             else:
                 dense_scores(chunk.floats, chunk.strip, theta, k, out, ahead)
         for c in range(k):
-            bias = theta[X.n_cols * k + c if X.sparse else c * self.stride + X.n_cols] * self.constant
+            bias = theta[X.n_cols * k + c if X.sparse else c * self.stride + X.n_cols]
+            bias *= self.constant
             for i from 0 <= i < chunk.count by DOUBLE_LANES:
                 store(out + c * height + i, load(out + c * height + i) + splat(bias))
         if not X.sparse:
@@ -444,6 +444,8 @@ def loss_pass(
     job.part_size = job.grams_offset + job.n_grams * width * stride
     job.height = round_up(CHUNK_VALUES // (3 * k + (0 if job.X.sparse else stride)), 16)
     job.height = min(max(job.height, 32 if k > 1 else 16), 128)
+    if job.X.row_stride == 1:  # a column's values lie together, so take several cache lines of each
+        job.height = max(job.height, 64)
     cdef double length = values_per_row(&job.X)
     cdef double work = length * (4 + k / 2.0 if job.X.sparse else 1 + k / 4.0) + 16 * k
     work += job.n_grams * (1 if leverage is not None else 8 + length * length / 8)

@@ -7,6 +7,9 @@ from .simd cimport (
     store_first, stored,
 )
 
+cdef enum:
+    AHEAD = 512  # stored values to fetch in advance
+
 
 cdef inline inlined sparse_scores(
     const stored* x, const int* columns, intp length, bint squared, const double* theta, intp k,
@@ -22,6 +25,8 @@ cdef inline inlined sparse_scores(
         for c in range(4):
             sums[c] = 0
         for j from 0 <= j < length - 3 by 4:
+            prefetch(x + j + AHEAD)
+            prefetch(columns + j + AHEAD)
             for c in range(4):
                 value = x[j + c]
                 sums[c] += (value * value if squared else value) * theta[columns[j + c]]
@@ -48,14 +53,18 @@ cdef inline inlined add_multiple(
     double* out, double factor, const double* values, intp n
 ) noexcept nogil:
     cdef intp j = 0
-    cdef int rest = n % DOUBLE_LANES
+    cdef int c, rest = n % DOUBLE_LANES
     while j < n - rest:
         store(out + j, muladd(splat(factor), load(values + j), load(out + j)))
         j += DOUBLE_LANES
-    if rest:
+    if rest > 3:
         store_first(
             out + j, muladd(splat(factor), load(values + j), load_first(out + j, rest)), rest
         )
+        return
+    for c in range(3):  # a masked store would stall the load of the next column
+        if c < rest:
+            out[j + c] += factor * values[j + c]
 
 
 cdef inline inlined scatter(
@@ -64,10 +73,18 @@ cdef inline inlined scatter(
 ) noexcept nogil:
     """Adds one row to sums[column]. `factors` holds its k slopes, then its k curvatures."""
     cdef double slope = factors[0], curvature = factors[k], value
+    cdef double totals[4]
+    cdef intp places[4]
     cdef double* out
-    cdef intp j
+    cdef intp j, c
     if k == 1 and not with_diagonal:
-        for j in range(length):
+        for j from 0 <= j < length - 3 by 4:  # a row's columns differ, so loads may go first
+            for c in range(4):
+                places[c] = columns[j + c]
+                totals[c] = sums[places[c]] + slope * x[j + c]
+            for c in range(4):
+                sums[places[c]] = totals[c]
+        for j in range(length - length % 4, length):
             sums[columns[j]] += slope * x[j]
     elif k == 1:
         for j in range(length):

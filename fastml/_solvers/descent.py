@@ -19,7 +19,8 @@ from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth.curvature import Diagonal, require_representable
 from fastml._solvers.smooth.directions import Directions
 from fastml._solvers.smooth.inference import is_separable, warn_separable
-from fastml._solvers.smooth.newton import NOISE, UNMEASURABLE, VANISHED
+from fastml._solvers.smooth.line_search import UNMEASURABLE
+from fastml._solvers.smooth.newton import NOISE, VANISHED
 from fastml._solvers.smooth.plans import affordable, list_plans
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
@@ -123,7 +124,9 @@ def _plain_stepper(problem: Problem, learning_rate: float) -> _Stepper:
     centre = np.zeros((problem.shape[0], 1))
     if problem.shift is not None:
         centre[:-1, 0] = -problem.shift
-    return _Stepper(centre, np.array(learning_rate / problem.rows.total_weight), problem.l1_strengths())
+    return _Stepper(
+        centre, np.array(learning_rate / problem.rows.total_weight), problem.l1_strengths()
+    )
 
 
 def _safe_stepper(rows: Rows, problem: Problem) -> _Stepper:

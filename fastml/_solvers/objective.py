@@ -36,6 +36,9 @@ class Penalty(NamedTuple):
         return float(((self.l2 / 2 * size + self.l1) * size).sum())
 
 
+NO_PENALTY = Penalty()
+
+
 class LinearFit(NamedTuple):
     coef: Array  # (n_scores, n_features)
     intercept: Array  # (n_scores,)
@@ -48,7 +51,7 @@ class Objective:
     """`scale` times the weighted sum, or `mean`, of the rows' losses, plus the penalty."""
 
     loss: Loss
-    penalty: Penalty = Penalty()
+    penalty: Penalty = NO_PENALTY
     scale: float = 1.0
     mean: bool = False
 

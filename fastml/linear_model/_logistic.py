@@ -55,6 +55,7 @@ class LogisticModel(SoftmaxClassifier, SparsifiableMixin, ObjectiveMixin, Iterat
     }
 
     class_weight: Any
+    loss_curve_: list[float]
 
     @property
     def _n_scores(self) -> int:
@@ -62,7 +63,7 @@ class LogisticModel(SoftmaxClassifier, SparsifiableMixin, ObjectiveMixin, Iterat
 
     def _objective_at(self, C: float, l1_ratio: float) -> Objective:
         loss = LOG_LOSS if len(self.classes_) == 2 else SOFTMAX
-        if C == inf:
+        if inf == C:
             return Objective(loss)
         return Objective(loss, Penalty(1.0 - l1_ratio, l1_ratio), C)
 

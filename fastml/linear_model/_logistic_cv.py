@@ -178,9 +178,9 @@ class LogisticRegressionCV(LogisticModel):
         """
         self.Cs_, self.l1_ratios_ = self._grid()
         plain = self._labelled_rows(X, y, sample_weight)
-        block = plain.local("Cross-validation", "Search over LogisticRegression with dask-ml")
         rows = self._with_class_weight(plain)
-        split_params, score_params = self._route(block.weight, params)
+        split_params, score_params = self._route(_at_hand(plain).weight, params)
+        block = _at_hand(rows)
         labels = np.array(self.classes_.tolist())[block.y]  # splitters refuse an object array
         splitter = check_cv(self.cv, block.y, classifier=True)
         folds = list(splitter.split(block.X, labels, **split_params))
@@ -194,7 +194,9 @@ class LogisticRegressionCV(LogisticModel):
             if self.refit:
                 fit = self._minimise(rows, C, l1_ratio, fit, progress)
                 self.loss_curve_ = progress.losses[first:]
-            self._keep(C, l1_ratio, paths if self.fit_intercept else paths[..., :-1], scores, n_iter)
+            self._keep(
+                C, l1_ratio, paths if self.fit_intercept else paths[..., :-1], scores, n_iter
+            )
             return fit
 
         self.__dict__.update(self._attributes(self._iterate(solve, self._attributes, X, y)))
@@ -235,7 +237,9 @@ class LogisticRegressionCV(LogisticModel):
         MetadataRouter
             scikit-learn's description.
         """
-        scoring = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        scoring = (
+            MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        )
         return (
             MetadataRouter(owner=self)
             .add_self_request(self)
@@ -296,7 +300,7 @@ class LogisticRegressionCV(LogisticModel):
         self, rows: Rows, folds: list[Any], score_params: dict[str, Any], progress: Progress
     ) -> tuple[Array, Array, Array]:
         """Every fit's terms, held-out score and iterations, by fold, ratio and C."""
-        block = rows.local("", "")
+        block = _at_hand(rows)
         shape = len(folds), len(self.l1_ratios_), len(self.Cs_)
         paths = np.zeros((*shape, self._n_scores, rows.n_features + 1))
         scores, n_iter = np.empty(shape), np.empty(shape, np.int32)
@@ -309,7 +313,9 @@ class LogisticRegressionCV(LogisticModel):
                 last = None
                 for j in np.argsort(self.Cs_):
                     start = _predict_fit(paths[:, i], fold, last, j)
-                    fit = self._minimise(MemoryRows(training), self.Cs_[j], l1_ratio, start, progress)
+                    fit = self._minimise(
+                        MemoryRows(training), self.Cs_[j], l1_ratio, start, progress
+                    )
                     paths[fold, i, j, :, :-1], paths[fold, i, j, :, -1] = fit.coef, fit.intercept
                     scores[fold, i, j], n_iter[fold, i, j], last = score(fit), fit.n_iter, j
         return paths, scores, n_iter
@@ -359,6 +365,10 @@ class LogisticRegressionCV(LogisticModel):
             C, l1_ratio = np.full(len(labels), C), np.full(len(labels), l1_ratio)
         self.C_, self.l1_ratio_ = C, l1_ratio
         self.coefs_paths_, self.scores_, self.n_iter_ = paths, scores, n_iter
+
+
+def _at_hand(rows: Rows) -> Block:
+    return rows.local("LogisticRegressionCV", "Fit and score LogisticRegression at each C")
 
 
 def _as_fit(terms: Array) -> LinearFit:

@@ -54,7 +54,7 @@ def test_ridge_with_offsets_a_constant_column_and_a_strength_for_each_target():
     rng = np.random.default_rng(0)
     Z, Y, l2 = rng.standard_normal((80, 3)) * [1e4, 1, 0], rng.standard_normal((80, 2)), [1.0, 50.0]
     objective = Objective(Loss("squared_error"), Penalty(np.array(l2)[:, None]))
-    fit = descend(Z + [1.7e9, 0, 0.1], Y + 1e6, objective)
+    fit = descend(Z + np.array([1.7e9, 0, 0.1]), Y + 1e6, objective)
     Z -= Z.mean(axis=0)
     expected = [np.linalg.solve(Z.T @ Z + a * np.eye(3), Z.T @ y) for a, y in zip(l2, Y.T)]
     assert_allclose(fit.coef * [1e4, 1, 1], np.multiply(expected, [1e4, 1, 1]), atol=1e-4)

@@ -44,7 +44,10 @@ def test_defaults_reach_the_optimum_on_raw_data(load, l1_ratio, convert):
         LogisticRegression(l1_ratio=l1_ratio, tol=tol).fit(convert(X), y) for tol in (1e-4, 1e-12)
     )
     name = "softmax" if y.max() > 1 else "log_loss"
-    assert optimality_violation(name, X, y, tight.coef_, tight.intercept_, 1 - l1_ratio, l1_ratio) < 1e-7
+    assert (
+        optimality_violation(name, X, y, tight.coef_, tight.intercept_, 1 - l1_ratio, l1_ratio)
+        < 1e-7
+    )
     assert_allclose(model.objective(X, y), tight.objective(X, y), rtol=1e-6)
     assert_allclose(model.loss_curve_[-1], model.objective(X, y))
     assert np.diff(model.loss_curve_).max() < 1e-9
@@ -225,7 +228,9 @@ def test_shipped_blocks_give_the_same_model(params, convert):
     model = LogisticRegression(tol=1e-10, **params)
     expected = model.fit(X, y, weight).coef_
     with shipping():
-        assert_allclose(model.fit(convert(X + np.array([1e7, 0, 0, 0])), y, weight).coef_, expected, atol=1e-6)
+        assert_allclose(
+            model.fit(convert(X + np.array([1e7, 0, 0, 0])), y, weight).coef_, expected, atol=1e-6
+        )
 
 
 def test_a_tall_fit_needs_little_memory_and_ignores_the_thread_count():
@@ -237,3 +242,9 @@ def test_a_tall_fit_needs_little_memory_and_ignores_the_thread_count():
     assert peak < X.nbytes / 4
     with threadpool_limits(1):
         assert_array_equal(LogisticRegression().fit(X, y).coef_, model.coef_)
+
+
+@pytest.mark.parametrize(("solver", "n_features"), [("lbfgs", 3), ("gd", 3), ("saga", 500)])
+def test_verbose_shows_a_bar(solver, n_features, capsys):
+    LogisticRegression(solver=solver, l1_ratio=1, verbose=1).fit(*labelled(40, n_features))
+    assert "loss=" in capsys.readouterr().err

@@ -25,7 +25,9 @@ def test_it_agrees_with_a_grid_search(n_classes, scoring, convert):
     ).fit(X, y, weight)
     search = GridSearchCV(LogisticRegression(tol=1e-10), {"C": CS, "l1_ratio": [0, 1]}, **options)
     search.fit(X, y, sample_weight=weight)
-    assert_allclose(model.scores_.mean(axis=0).T.ravel(), search.cv_results_["mean_test_score"], 1e-6)
+    assert_allclose(
+        model.scores_.mean(axis=0).T.ravel(), search.cv_results_["mean_test_score"], 1e-6
+    )
     assert {"C": model.C_, "l1_ratio": model.l1_ratio_} == search.best_params_
     assert_allclose(model.coef_, search.best_estimator_.coef_, atol=1e-6)
     assert_allclose(model.score(X, y), search.score(X, y), rtol=1e-6)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from threadpoolctl import threadpool_limits
 
+from fastml._ext.hessians import regularise, softmax_hessian
 from fastml._ext.margins import Order, loss_pass
 from fastml._solvers.objective import Loss
 from tests.support.layouts import LAYOUTS
@@ -43,7 +44,9 @@ def test_curvature_is_the_slope_of_the_gradient(name):
     X, y, weight, theta = case(name, 60, 3, 1)
     arguments = X, y, weight, Loss(name, EPSILON)
     _, gradient, grams = loss_pass(*arguments, theta, Order.BLOCKS)
-    nudged = [loss_pass(*arguments, theta + 1e-7 * e[:, None], Order.GRADIENT)[1] for e in np.eye(4)]
+    nudged = [
+        loss_pass(*arguments, theta + 1e-7 * e[:, None], Order.GRADIENT)[1] for e in np.eye(4)
+    ]
     assert_allclose(np.tril(grams[0]), np.tril(np.hstack(nudged - gradient)) / 1e-7, atol=1e-4)
 
 
@@ -74,7 +77,9 @@ def test_every_order(n, d, k, layout, dtype):
         assert_allclose(value, weight @ row_losses(name, Z @ theta, y), rtol=1e-12)
         assert_allclose(gradient, Z.T @ slopes, atol=1e-11)
         if wanted is not None:
-            assert_allclose(np.tril(curvature) if wanted.ndim == 3 else curvature, wanted, atol=1e-11)
+            assert_allclose(
+                np.tril(curvature) if wanted.ndim == 3 else curvature, wanted, atol=1e-11
+            )
 
 
 @pytest.mark.parametrize("layout", ["C", "CSR"])
@@ -116,9 +121,28 @@ def test_thread_count_changes_no_bit(order, layout):
 def test_bad_input_is_refused(convert):
     X, y, weight, theta = case("log_loss", 20, 3, 1)
     loss = Loss("log_loss")
-    for arguments in [(y[1:], weight, loss, theta), (y, weight[1:], loss, theta), (y, None, loss, theta[1:])]:
+    for arguments in [
+        (y[1:], weight, loss, theta),
+        (y, weight[1:], loss, theta),
+        (y, None, loss, theta[1:]),
+    ]:
         with pytest.raises(ValueError, match=r"Expected|do not fit"):
             loss_pass(convert(X), *arguments, Order.GRADIENT)
     X[5, 1], weight[5] = np.nan, 0
     with pytest.raises(ValueError, match="NaN"):
         loss_pass(convert(X), y, weight, loss, 0 * theta, Order.VALUE)
+
+
+def test_softmax_hessian_from_its_pairs():
+    X, y, _, theta = case("softmax", 30, 2, 4)
+    grams = loss_pass(X, y, None, Loss("softmax"), theta, Order.PAIRS)[2]
+    Z = with_ones(X)
+    rows = zip(softmax(Z @ theta, axis=1), Z)
+    expected = sum(np.kron(np.diag(p) - np.outer(p, p), np.outer(z, z)) for p, z in rows)
+    assert_allclose(softmax_hessian(grams, 4), np.tril(expected), atol=1e-13)
+
+
+def test_regularise_changes_only_the_diagonal():
+    matrix = np.array([[4.0, 1.0], [1.0, 0.0]])
+    assert regularise(matrix, np.array([1.0, 0.0]), 0.5, 1e-9, 99.0) == 4
+    assert_array_equal(matrix, [[7, 1], [1, 99]])

@@ -19,12 +19,22 @@ from tests.support.shipping import ShippingRows
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-PENALTIES = {"none": Penalty(), "l2": Penalty(l2=1.0), "l1": Penalty(l1=2.0), "net": Penalty(1.0, 1.0)}
+PENALTIES = {
+    "none": Penalty(),
+    "l2": Penalty(l2=1.0),
+    "l1": Penalty(l1=2.0),
+    "net": Penalty(1.0, 1.0),
+}
 SMOOTH = ["log_loss", "softmax", "squared_hinge", "modified_huber", "squared_error", "huber"]
 
 
 def solve(X, y, objective, k=1, weight=None, feeder=MemoryRows, **options):
-    options = {"fit_intercept": True, "tol": 1e-4, "max_iter": 100, "progress": Progress()} | options
+    options = {
+        "fit_intercept": True,
+        "tol": 1e-4,
+        "max_iter": 100,
+        "progress": Progress(),
+    } | options
     return minimise(feeder(Block(X, y, weight)), objective, k, **options)
 
 
@@ -111,3 +121,18 @@ def test_softmax_on_two_classes_is_logistic_regression():
     two, one = solve(X, y, Objective(Loss("softmax")), 2), solve(X, y, Objective(Loss("log_loss")))
     assert_allclose(np.diff(two.coef, axis=0), one.coef, rtol=1e-6)
     assert_allclose(np.diff(two.intercept), one.intercept, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "k"), [("log_loss", 1), ("softmax", 3)])
+def test_columns_that_occur_once_or_never(name, k):
+    X, y = labelled(40, 5, max(k, 2))
+    X = sp.hstack([X, sp.random_array((40, 10_000), density=0.002, random_state=0)], format="csr")
+    objective = Objective(Loss(name), PENALTIES["l2"])
+    assert_optimal(X, y, objective, k, start=solve(X, y[::-1].copy(), objective, k))
+
+
+def test_a_softmax_start_need_not_sum_to_zero():
+    X, y = labelled(100, 4, 3)
+    start = LinearFit(np.full((3, 4), 0.1), np.ones(3))
+    start = start._replace(coef=start.coef + solve(X, y, Objective(Loss("softmax")), 3).coef)
+    assert_optimal(X, y, Objective(Loss("softmax"), PENALTIES["l2"]), 3, start=start)

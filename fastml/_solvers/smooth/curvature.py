@@ -100,7 +100,9 @@ class Factored(Model):
         damping, is_smooth = DAMPING, not self.problem.l1
         while True:
             matrix = assemble()
-            require_representable(regularise(matrix, l2, damping, FLAT, RIGID if is_smooth else FLAT))
+            require_representable(
+                regularise(matrix, l2, damping, FLAT, RIGID if is_smooth else FLAT)
+            )
             if not is_smooth:
                 mirror(matrix)
                 if self.coupled:
@@ -130,7 +132,9 @@ class Factored(Model):
             self.is_solved &= quadratic.minimise(theta, 1, 0, accuracy / len(targets), MAX_ROUNDS)
         target = self._joined(targets)
         if self.coupled:
-            target[:-1] -= _cheapest_common_move(target[:-1], self.problem.l1, self.problem.least_l2)
+            target[:-1] -= _cheapest_common_move(
+                target[:-1], self.problem.l1, self.problem.least_l2
+            )
         return target
 
     def _by_block(self, parameters: Array) -> Array:

@@ -45,17 +45,22 @@ class Directions:
 
     def _within_orthant(self, model: Diagonal, point: Point) -> tuple[Array, float]:
         """While no weight changes sign, the L1 penalty is linear. Zeros that it holds stay put."""
-        steepest = self.problem.steepest(point)
-        at_zero = point.theta == 0
-        at_zero[-1] = False
-        free = (~at_zero | (steepest != 0)).astype(np.float64)
+        theta, steepest = point.theta, self.problem.steepest(point)
+        at_zero = theta == 0
+        # Weights that half a step of their own would take past zero go there, and sway no others.
+        leaving = (np.sign(theta) * steepest > 0) & (
+            2 * np.abs(theta) <= model.inverse * np.abs(steepest)
+        )
+        at_zero[-1] = leaving[-1] = False
+        free = ~(leaving | (at_zero & (steepest == 0))) * 1.0
         pairs = []
         for move, change, _ in self.pairs:
             move = move * free
             if (product := float(np.vdot(move, change))) > 0:
                 pairs.append((move, change * free, product))
-        step = two_loops(steepest, pairs, partial(model.solve_among, free))
+        step = two_loops(steepest * free, pairs, partial(model.solve_among, free))
         step[at_zero & (step * steepest <= 0)] = 0
+        step[leaving] = theta[leaving]
         return step, float(np.vdot(step, steepest))
 
 

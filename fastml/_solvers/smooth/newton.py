@@ -10,20 +10,18 @@ from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress
 from fastml._solvers.smooth.curvature import Factored, Model, require_representable
 from fastml._solvers.smooth.directions import Directions
+from fastml._solvers.smooth.line_search import UNMEASURABLE, line_search
 from fastml._solvers.smooth.plans import EXACT, MAX_STEPS, Plan, affordable, list_plans
-from fastml._solvers.smooth.problem import Point, Problem
+from fastml._solvers.smooth.problem import Problem
 from fastml._typing import Array
 
-# All three are fractions of the objective.
-UNMEASURABLE = 1e-12  # a change this small is judged by slopes, as values are too noisy
+# Both are fractions of the objective.
 NOISE = 1e-20  # a decrement this small is the gradient's rounding
 VANISHED = 1e-10  # of its value with no weights: accuracy is relative to no less than this
 
 MOST_EXPLAINED = 0.6  # beyond this R², stretching the first step overshoots as often as not
-SUFFICIENT = 1e-4  # Armijo's share of the predicted fall
-STEEP = 0.7  # Wolfe's share of the first slope
-MAX_TRIALS = 30
 ROUGH, ROUGH_ITERATIONS = 1e-3, 12  # the accuracy and the limit of a fit that is only a start
+L1_SLACK = 100  # on the duality gap, once the decrement is as far inside its target
 QUICK = 0.1  # ratio of one decrement to the last
 QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model is believed
 
@@ -31,7 +29,9 @@ QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model 
 class Newton:
     """An iteration builds a model of the Hessian and takes one or more steps with it."""
 
-    def __init__(self, problem: Problem, start: LinearFit | None, rtol: float, spent: int = 0) -> None:
+    def __init__(
+        self, problem: Problem, start: LinearFit | None, rtol: float, spent: int = 0
+    ) -> None:
         """`spent` is how many steps a like problem took, which is a guide to what this needs."""
         self.problem, self.rtol = problem, rtol
         self.plans = list_plans(problem)
@@ -61,7 +61,9 @@ class Newton:
         self.is_rough = True
         self.run(ROUGH_ITERATIONS, Progress())
 
-    def run(self, max_iter: int, progress: Progress, fit: Callable[[], LinearFit] | None = None) -> bool:
+    def run(
+        self, max_iter: int, progress: Progress, fit: Callable[[], LinearFit] | None = None
+    ) -> bool:
         """False if it ran out of iterations, or of steps that help."""
         for self.n_iter in progress.iterations(max_iter):
             self._iterate()
@@ -90,16 +92,14 @@ class Newton:
         target = self.rtol * size
         accuracy = max(target, min(self.decrement, size) / 10) / 100
         step, decrement = self.directions.propose(model, point, accuracy)
-        is_close, is_tiny = decrement <= 2 * target, decrement <= UNMEASURABLE * size
-        if is_close and (self.is_rough or problem.duality_gap(point) <= target):
+        require_representable(decrement)
+        is_close = decrement <= 2 * target and model.is_solved
+        if is_close and (self.is_rough or self._gap_is_closed(decrement, target)):
             self.converged = True
             return False
         is_newton = is_fresh and plan.distrust == EXACT
-        is_close = is_close and model.is_solved
-        require_representable(decrement)
-        if decrement <= NOISE * size or (
-            is_fresh and not is_newton and plan.distrust * decrement <= 2 * target
-        ):
+        is_trusted = is_fresh and not is_newton and plan.distrust * decrement <= 2 * target
+        if is_trusted or decrement <= NOISE * size:
             # The remembered steps can shrink the decrement too, so the model alone must agree.
             if is_fresh and self.directions.pairs:
                 self.directions.pairs.clear()
@@ -108,17 +108,12 @@ class Newton:
             return False
 
         # A dear model is kept for as long as it gains digits quickly.
-        # An L1 penalty's gap closes too slowly for that once the decrement is small.
-        is_quick = decrement < QUICK * min(self.decrement, size)
-        if problem.l1 and is_close and plan.distrust == EXACT and plan.cost < 10:
-            is_due, is_quick = True, False
-        is_last = is_due and not (is_quick and plan.cost > 1)
-        length = 1.0
-        if is_newton and not problem.l1:
-            length = self._stretch(decrement)
+        is_last = is_due and not (plan.cost > 1 and decrement < QUICK * min(self.decrement, size))
+        length = self._stretch(decrement) if is_newton and not problem.l1 else 1.0
         order = self.plan.lead_in if is_last and not (is_close and is_newton) else Order.GRADIENT
         keep_signs = problem.l1 > 0 and not isinstance(model, Factored)
         found = line_search(problem, point, step, decrement, length, order, keep_signs)
+        is_tiny = decrement <= UNMEASURABLE * size
         if found is None:
             self.stuck = is_fresh and not self.directions.pairs
             self.converged = self.stuck and (is_close or is_tiny)
@@ -126,21 +121,33 @@ class Newton:
             return False
 
         self.point, length = found
-        is_falling = decrement <= self.decrement
-        self.drift, self.decrement, self.undershoot = step, decrement, 0.0
+        self.drift, self.undershoot = step, 0.0
+        if is_newton:
+            self._check_step(step, decrement, length, is_close, is_tiny)
+        self.decrement = decrement
         self.n_steps += 1
         if not is_last or self.plan.distrust > EXACT:
             self.directions.remember(point, self.point)
-        if is_newton:
-            # A far outlier's curvature can hide all else, yet fade within a step. So the
-            # decrement counts only where the slope vanished as the model said it would.
-            slope_left = float(np.vdot(step, problem.steepest(self.point))) / decrement
-            if slope_left < QUADRATIC:
-                self.converged, self.drift = is_close or is_tiny, None
-            elif slope_left > 1 - QUADRATIC:  # flatter than the damping: nothing more can be done
-                self.converged = is_tiny and is_falling
-            self.undershoot = max(length / (1 - min(slope_left, 0.5)) - 1, 0.0)
         return not (self.converged or is_last)
+
+    def _gap_is_closed(self, decrement: float, target: float) -> bool:
+        """An L1 penalty's gap is of first order, the root of the true error, so it gets slack."""
+        slack = L1_SLACK if self.problem.l1 and L1_SLACK * decrement <= target else 1
+        return self.problem.duality_gap(self.point) <= slack * target
+
+    def _check_step(
+        self, step: Array, decrement: float, length: float, is_close: bool, is_tiny: bool
+    ) -> None:
+        """A decrement counts only if the slope vanished over the step, as the Hessian said.
+
+        A far outlier's curvature can hide all else, yet fade within a step.
+        """
+        slope_left = float(np.vdot(step, self.problem.steepest(self.point))) / decrement
+        if slope_left < QUADRATIC:
+            self.converged, self.drift = is_close or is_tiny, None
+        elif slope_left > 1 - QUADRATIC:  # flatter than the damping: nothing more can be done
+            self.converged = is_tiny and decrement <= self.decrement
+        self.undershoot = max(length / (1 - min(slope_left, 0.5)) - 1, 0.0)
 
     def _stretch(self, decrement: float) -> float:
         """Curvature falls as the fit improves, so Newton's steps fall short. Make up for it."""
@@ -150,51 +157,3 @@ class Newton:
         # From zero the step is a least-squares fit, short by 1 - R² if the classes are Gaussian.
         explained = decrement / problem.rows.total_weight / max(problem.shape[1] - 1, 1)
         return 1 / (1 - min(explained, MOST_EXPLAINED))
-
-
-def line_search(
-    problem: Problem,
-    point: Point,
-    step: Array,
-    decrement: float,
-    length: float,
-    order: Order,
-    keep_signs: bool,
-) -> tuple[Point, float] | None:
-    """Shorten `length` until subtracting that much of `step` lowers the objective enough.
-
-    Once a length has failed, look on between it and the best while the slope stays steep.
-    Whatever stopped the step must show in the next Hessian, or it would stop the next one too.
-    """
-    if not keep_signs:  # the objective cannot fall below zero
-        length = min(length, 4 * point.value / decrement)
-    found, too_long = None, inf
-    for _ in range(MAX_TRIALS):
-        theta = step * -length
-        theta += point.theta
-        predicted = length * decrement
-        if keep_signs:
-            theta[:-1][np.sign(theta[:-1]) == -np.sign(point.theta[:-1])] = 0
-            predicted = -problem.first_order_change(point.theta, theta, point.gradient)
-            if predicted <= 0:
-                length /= 2
-                continue
-        trial = problem.evaluate(theta, order)
-        change = trial.value - point.value
-        if abs(change) <= UNMEASURABLE * point.value:
-            mean_gradient = (point.gradient + trial.gradient) / 2
-            change = problem.first_order_change(point.theta, theta, mean_gradient)
-        if change <= -SUFFICIENT * predicted:
-            found = trial, length
-            if too_long == inf or keep_signs:
-                break
-            if problem.first_order_change(point.theta, theta, trial.gradient) > -STEEP * predicted:
-                break
-        else:
-            too_long, order = length, Order.GRADIENT
-        if found:
-            length = (found[1] + too_long) / 2
-        else:
-            vertex = predicted / (2 * (predicted + change)) if change < inf else 0.0
-            length *= min(max(vertex, 0.1), 0.5)
-    return found

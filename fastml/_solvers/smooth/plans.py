@@ -6,7 +6,6 @@ solver has spent as much on steps as it costs, which wastes at most about half t
 
 from typing import NamedTuple
 
-from fastml._data.rows import Block
 from fastml._ext.margins import Order
 from fastml._solvers.smooth.curvature import FLAT, RIGID, Diagonal, Factored, Model
 from fastml._solvers.smooth.problem import Point, Problem
@@ -68,7 +67,7 @@ def list_plans(problem: Problem) -> list[Plan]:
     rows, (width, k) = problem.rows, problem.shape
     n = rows.n_rows
     if rows.is_sparse:
-        length = 1 + rows.reduce(_count_stored) / n
+        length = 1 + problem.n_stored / n
         row_step, row_product = length * (0.7 + 0.15 * k), 5 + 0.25 * length**2
     else:
         row_step, row_product = width * (0.17 + 0.012 * k), 3 + width * (0.1 + 0.005 * width)
@@ -94,7 +93,3 @@ def list_plans(problem: Problem) -> list[Plan]:
             if sample < 0.75 * all_rows:
                 plans.append(Plan(order, draws, sample, ROUGHLY_SHAPED))
     return [*plans, Plan(Order.DIAGONAL, 0, min(1 + 2 * vector_work / step, ADVANCE), UNSHAPED)]
-
-
-def _count_stored(block: Block) -> int:
-    return int(block.X.nnz)

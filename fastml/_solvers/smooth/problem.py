@@ -1,6 +1,7 @@
 """An objective on a data set, as a function of one array of parameters."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -77,6 +78,11 @@ class Problem:
                 self.shift = np.zeros(self.rows.n_features)
                 self.shift[columns[far]] = centre[far]
 
+    @cached_property
+    def n_stored(self) -> int:
+        """The number of values in X."""
+        return self.rows.reduce(_count_stored)
+
     def origin(self) -> Array:
         """No weights, and for a regression an intercept near the targets."""
         theta = np.zeros(self.shape)
@@ -92,6 +98,8 @@ class Problem:
         theta[:-1] = fit.coef.T
         if self.fit_intercept:
             theta[-1] = fit.intercept + self._offset(theta)
+        if self.is_softmax and not self.l1:  # the optimum sums to zero, and so do all steps
+            theta -= theta.mean(axis=1, keepdims=True)
         return theta
 
     def fit(self, theta: Array, n_iter: int = 0) -> LinearFit:
@@ -178,6 +186,10 @@ def _shift_columns(block: Block, columns: Array, centre: Array) -> Block:
     X = sp.csr_array(block.X) - sp.csr_array(parts, shape=block.X.shape)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return Block(X, block.y, block.weight, block.start)
+
+
+def _count_stored(block: Block) -> int:
+    return int(block.X.size)
 
 
 def _block_sums(block: Block, arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """An L1 penalty on many columns: solve on a few, add those whose zeros are not optimal, repeat."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
 
 WIDE = 400  # columns from which working sets pay
+LONG = 100  # values for each sparse weight: beyond it, a pass costs as much on a set, plus a copy
 FIRST_SET_DENSE = 100
 FIRST_SET_SPARSE = 16_000  # rare columns are short, so a pass over these costs little more
 NEARLY = 0.8  # a zero whose gradient is this share of the penalty may well move yet
@@ -24,6 +26,13 @@ SETTLED = 1e-3  # of the objective: when unused columns promise less, the set is
 class Choice(NamedTuple):
     columns: Array  # a mask
     promise: float  # what the unused columns would gain, each by itself, relatively
+
+
+def wants_working_sets(problem: Problem) -> bool:
+    rows, (width, k) = problem.rows, problem.shape
+    if not problem.l1 or rows.n_features < WIDE:
+        return False
+    return not rows.is_sparse or problem.n_stored < LONG * width * k
 
 
 def minimise_on_working_sets(
@@ -61,12 +70,12 @@ def minimise_on_working_sets(
         fit = LinearFit(np.zeros_like(fit.coef), part.intercept, iteration)
         fit.coef[:, columns] = part.coef
 
-        if progress.report(problem.factor * newton.point.value, fit._replace):
+        if progress.report(problem.factor * newton.point.value, partial(LinearFit, *fit)):
             return fit, True
         if subset is not rows:
             point = problem.evaluate(problem.parameters(fit), Order.DIAGONAL)
         if is_final and not (np.abs(point.gradient[:-1][~columns]) > problem.l1).any():
-            return fit._replace(n_iter=iteration if converged else max(iteration, part.n_iter)), converged
+            return (fit, True) if converged else (fit._replace(n_iter=part.n_iter), False)
     return fit, False
 
 

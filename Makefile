@@ -10,12 +10,13 @@ BENCH := $(BIN)/python -m pytest -q benchmarks/test_cases.py --benchmark-enable 
 	--benchmark-columns=median,iqr,rounds --benchmark-quiet
 SLOWDOWN ?= 20%
 
-.PHONY: demo test lint bench bench-save bench-compare clean
+.PHONY: demo test lint docs wheel test-wheel test-sanitize clean
+.PHONY: bench bench-save bench-compare bench-sweep
 
 demo: $(VENV)/.host
 	$(BIN)/python examples/quickstart.py
 
-test: lint
+test: lint docs test-wheel
 	$(PYTEST)
 	for variant in $$($(BIN)/python -c 'from fastml._ext import available_variants as v; print(*v[1:])'); do \
 		echo "Kernel variant: $$variant"; FASTML_VARIANT=$$variant $(PYTEST) -m kernel tests || exit; \
@@ -26,6 +27,27 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/cython-lint $(KERNELS)
 	$(BIN)/mypy
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build -q -W docs build/docs
+
+# The wheel is built from the sdist, which proves that the sdist is complete.
+wheel: $(VENV)/.dev
+	rm -rf dist wheelhouse
+	$(BIN)/python -m build -q
+	PATH="$(BIN):$$PATH" auditwheel repair -w wheelhouse dist/*.whl
+
+test-wheel: wheel
+	PYTHON='$(PYTHON)' .ci/check-wheel wheelhouse/*.whl
+
+test-sanitize: $(VENV)/.dev
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	git ls-files -co --exclude-standard | tar -c -T - | tar -x -C build/sanitize
+	cd build/sanitize && FASTML_BUILD_SANITIZE=1 FASTML_BUILD_VARIANTS=host \
+		$(BIN)/python setup.py -q build_ext --inplace
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(PYTEST) -W error::pytest.PytestUnraisableExceptionWarning -m 'not rlimit' tests
 
 # K picks cases by name, as in `make bench K=kmeans`.
 bench: $(VENV)/.dev
@@ -44,6 +66,9 @@ ifdef BASE
 		--benchmark-storage='$(CURDIR)/.benchmarks'
 endif
 	$(BENCH) -k '$(K)' --without-peers --benchmark-compare --benchmark-compare-fail=median:$(SLOWDOWN)
+
+bench-sweep: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.sweep $(K)
 
 clean:
 	rm -rf build dist wheelhouse fastml/_ext/*/ fastml/_ext/*.so $(VENV)/.host $(VENV)/.dev

@@ -3,17 +3,20 @@
 FASTML_BUILD_VARIANTS   which to build, comma-separated: names from VARIANT_FLAGS, "host" for this
                         CPU's best, or "shipped" (the default) for all that a wheel holds
 FASTML_BUILD_OPENMP     0 builds without threads
+FASTML_BUILD_SANITIZE   1 adds AddressSanitizer, UBSan and Cython's bounds checks
 """
 
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("fastml/_ext")
 GENERATED = Path("build/cython")
@@ -46,6 +49,33 @@ DIRECTIVES = {
     "auto_pickle": False,
     "binding": False,
 }
+
+LINK_FLAGS = []
+if os.environ.get("FASTML_BUILD_SANITIZE") == "1":
+    LINK_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    COMMON_FLAGS += [*LINK_FLAGS, "-O1", "-g1"]
+    DIRECTIVES |= {"boundscheck": True, "initializedcheck": True}
+
+
+class BuildKernels(build_ext):
+    """MSVC has no vector types, so on Windows clang-cl stands in for it."""
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            self.compiler.initialize()
+            self.compiler.cc = "clang-cl"
+            for module in self.extensions:
+                module.extra_compile_args = [f"/clang:{f}" for f in module.extra_compile_args]
+        super().build_extensions()
+
+
+def openmp_flags() -> tuple[list[str], list[str]]:
+    """For the compiler and for the linker."""
+    if os.environ.get("FASTML_BUILD_OPENMP") == "0":
+        return [], []
+    if sys.platform == "darwin":
+        return ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
+    return ["-fopenmp"], ["libomp.lib" if sys.platform == "win32" else "-fopenmp"]
 
 
 def host_variant() -> str:
@@ -91,18 +121,17 @@ def extension(name: str, source: str, flags: list[str], link_flags: list[str]) -
         include_dirs=[str(KERNELS)],
         depends=[str(KERNELS / "simd.h")],
         extra_compile_args=COMMON_FLAGS + flags,
-        extra_link_args=link_flags,
+        extra_link_args=LINK_FLAGS + link_flags,
         language="c++",
     )
 
 
 def extensions() -> list[Extension]:
-    openmp = [] if os.environ.get("FASTML_BUILD_OPENMP") == "0" else ["-fopenmp"]
     result, variants = [], chosen_variants()
     for name, source in translate().items():
         if name in PORTABLE:
-            flags = openmp if name == "threads" else []
-            result.append(extension(name, source, flags, flags))
+            flags = openmp_flags() if name == "threads" else ([], [])
+            result.append(extension(name, source, *flags))
             continue
         for variant in variants:
             # Object files are named after their source, so each variant needs its own copy.
@@ -114,4 +143,8 @@ def extensions() -> list[Extension]:
     return result
 
 
-setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=extensions(),
+    cmdclass={"build_ext": BuildKernels},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -23,7 +23,7 @@ class LinearPredictor(Estimator):
         coef = self.coef_
         if type(coef) is not np.ndarray:
             coef = coef.toarray() if sp.issparse(coef) else np.asarray(coef)
-        single = X.dtype is FLOAT32 and coef.dtype is FLOAT32
+        single = X.dtype == FLOAT32 and coef.dtype == FLOAT32
         return project(
             X, coef if coef.ndim == 2 else coef[None], self.intercept_, None, link, single
         )

@@ -22,10 +22,14 @@ def explain_missing(package: str, name: str, counterparts: list[str]) -> Any:
     """Raise ImportError where one of these scikit-learn modules has the name."""
     for counterpart in [] if name.startswith("_") else counterparts:
         path = f"sklearn.{counterpart}".rstrip(".")
-        if importlib.util.find_spec(path) and name in importlib.import_module(path).__all__:
+        if not counterpart.startswith("_") and name in _exports(path):
             # A from-import would replace an AttributeError's message with its own.
             raise ImportError(f"fastml has no {name}. Use: from {path} import {name}")
     raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+
+def _exports(path: str) -> list[str]:
+    return importlib.import_module(path).__all__ if importlib.util.find_spec(path) else []
 
 
 class MissingModuleHint:
@@ -34,5 +38,5 @@ class MissingModuleHint:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
         package, _, module = name.partition(".")
-        if package == "fastml" and module in sys.modules["sklearn"].__all__:
+        if package == "fastml" and module in _exports("sklearn"):
             raise ModuleNotFoundError(f"fastml has no {module}. Use sklearn.{module}.", name=name)

@@ -1,3 +1,8 @@
-from fastml._lazy import finder
+"""Clustering by k-means."""
 
-__getattr__ = finder(__name__, __path__[0])
+from fastml._namespace import publish
+from fastml.cluster._kmeans import KMeans, kmeans_plusplus
+from fastml.cluster._minibatch import MiniBatchKMeans
+
+__all__ = ['KMeans', 'MiniBatchKMeans', 'kmeans_plusplus']
+__getattr__ = publish(__name__)

@@ -1,3 +1,8 @@
-from fastml._lazy import finder
+"""Principal components and factor analysis."""
 
-__getattr__ = finder(__name__, __path__[0])
+from fastml._namespace import publish
+from fastml.decomposition._factor_analysis import FactorAnalysis
+from fastml.decomposition._pca import PCA
+
+__all__ = ['PCA', 'FactorAnalysis']
+__getattr__ = publish(__name__)

@@ -1,3 +1,8 @@
-from fastml._lazy import finder
+"""Classifiers that model each class as a Gaussian."""
 
-__getattr__ = finder(__name__, __path__[0])
+from fastml._namespace import publish
+from fastml.discriminant_analysis._linear import LinearDiscriminantAnalysis
+from fastml.discriminant_analysis._quadratic import QuadraticDiscriminantAnalysis
+
+__all__ = ['LinearDiscriminantAnalysis', 'QuadraticDiscriminantAnalysis']
+__getattr__ = publish(__name__)

@@ -1,3 +1,8 @@
-from fastml._lazy import finder
+"""Scores and filters for columns."""
 
-__getattr__ = finder(__name__, __path__[0])
+from fastml._namespace import publish
+from fastml.feature_selection._scores import chi2, f_classif, f_regression
+from fastml.feature_selection._variance_threshold import VarianceThreshold
+
+__all__ = ['VarianceThreshold', 'chi2', 'f_classif', 'f_regression']
+__getattr__ = publish(__name__)

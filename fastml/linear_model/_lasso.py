@@ -17,6 +17,7 @@ from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._typing import Array, Data, Seed
 from fastml.linear_model._lasso_path import (
     RULES,
+    alpha_grid,
     checked_factors,
     enet_path,
     lasso_path,
@@ -28,6 +29,7 @@ from fastml.linear_model._objective import ObjectiveMixin
 class BaseElasticNet(ObjectiveMixin, LinearRegressor, IterativeEstimator):
     """What the four estimators share, whether the penalty is given or chosen."""
 
+    fit_intercept: bool
     max_iter: int
     tol: float
     positive: bool
@@ -59,6 +61,16 @@ class BaseElasticNet(ObjectiveMixin, LinearRegressor, IterativeEstimator):
             setattr(self, name, value)
         self.coef_ = self.coef_.astype(dtype, copy=False)
         return self
+
+    def _path_on(self, X: Data, y: Data) -> tuple[Array, Array, float]:
+        """Alphas, coefficients as (n_features, n_alphas), and this model's own alpha."""
+        self._check_fitted()
+        alpha, l1_ratio = self._strength()
+        penalty = make_penalty(l1_ratio, self._factors(), self.positive)
+        problem = pose(self._regression_rows(X, y, reset=False), self.fit_intercept, for_path=True)
+        alphas = alpha_grid(problem, penalty, 100, 1e-3)
+        start = np.zeros(self.n_features_in_)
+        return alphas, problem.path(penalty, alphas, start, self.tol, self.max_iter).coefs.T, alpha
 
     @property
     def sparse_coef_(self) -> Any:

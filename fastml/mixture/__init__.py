@@ -1,3 +1,7 @@
-from fastml._lazy import finder
+"""Gaussian mixtures."""
 
-__getattr__ = finder(__name__, __path__[0])
+from fastml._namespace import publish
+from fastml.mixture._gaussian_mixture import GaussianMixture
+
+__all__ = ['GaussianMixture']
+__getattr__ = publish(__name__)

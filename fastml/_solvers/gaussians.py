@@ -30,12 +30,12 @@ def weighted_gaussians(form: str, weights: Array, means: Array, whiteners: Array
     if means.ndim != 2 or np.shape(weights) != means.shape[:1]:
         raise ValueError(f"Means of shape {means.shape} do not match weights {np.shape(weights)}.")
     n_features = means.shape[1]
+    scales = whiteners.diagonal(0, -2, -1) if form in ("full", "tied") else whiteners
+    if not scales.min(initial=1) > 0:
+        raise ValueError(f"The model's covariances, of shape {whiteners.shape}, are not positive.")
     with np.errstate(divide="ignore"):
         offsets = np.log(weights) - n_features * LOG_ROOT_TWO_PI
-    if form == "spherical":
-        offsets += n_features * np.log(whiteners)
-    else:
-        offsets += np.log(whiteners if form == "diag" else whiteners.diagonal(0, -2, -1)).sum(-1)
+    offsets += n_features * np.log(scales) if form == "spherical" else np.log(scales).sum(axis=-1)
     return Gaussians(form, means, whiteners, offsets)
 
 

@@ -145,7 +145,9 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
         return self._cached("whiteners", self._factorise)
 
     def _factorise(self) -> Array:
-        whiteners = np.empty(self._covariances.shape)
+        whiteners = np.empty((len(self.classes_), self.n_features_in_, self.n_features_in_))
+        if self._covariances.shape != whiteners.shape:
+            raise ValueError(f"The model's covariances should have shape {whiteners.shape}.")
         with serial_blas:
             for code, covariance in enumerate(self._covariances):
                 whitener = cholesky_whitener(covariance)

@@ -189,11 +189,16 @@ cdef void _fill_block(BlockedGram job, intp part, intp row, intp column, real* a
 
 
 def aligned_zeros(shape):
-    """np.zeros, starting on a cache line."""
+    """Zeros that start on a cache line, for threads to add to.
+
+    They are written here: a page of np.zeros that is read first faults twice, and the second
+    fault interrupts every other thread.
+    """
     size = 1
     for length in shape:
         size *= length
-    spare = np.zeros(size + 8)
+    spare = np.empty(size + 8)
+    spare.fill(0)
     cdef double[::1] values = spare
     cdef intp skip = (-<intp>&values[0] & 63) // 8
     return spare[skip : skip + size].reshape(shape)

@@ -51,13 +51,18 @@ cdef class _DenseProduct(_Product):
         cdef intp start = part_start(self.n_lines, self.results.shape[0], part)
         cdef intp stop = part_start(self.n_lines, self.results.shape[0], part + 1)
         cdef intp i, j, first, count, length
+        # Adjacent lines are read in order; others a slice at a time, just before it is used.
+        cdef bint streams = (self.X.row_stride if self.of_rows else self.X.col_stride) == 1
         cdef double* scores = <double*>scratch
         cdef double* chunk = scores + LINES * width
         while start < stop and not self.interrupted():
             count = min(<intp>LINES, stop - start)
+            for i in range(count if streams else 0):
+                self.load_lines(start + i, 1, 0, size, chunk + i * stride)
             for first from 0 <= first < size by TILE_DEPTH:
                 length = min(<intp>TILE_DEPTH, size - first)
-                self.load_lines(start, count, first, length, chunk + first)
+                if not streams:
+                    self.load_lines(start, count, first, length, chunk + first)
                 multiply(
                     scores, width, chunk + first, stride, 1, &self.vectors[first, 0], width,
                     count, width, length, first > 0,

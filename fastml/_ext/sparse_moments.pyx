@@ -7,7 +7,7 @@ from .moments cimport Source, Table, add_parts, label_of, set_shift, target_of, 
 from .simd cimport inlined, intp
 from .threads cimport Job, count_parts, part_start
 
-from .gram import padded_squares
+from .gram import aligned_zeros, padded_squares
 
 cdef enum:
     POLL_ROWS = 256
@@ -83,7 +83,7 @@ def sum_sparse(Table table not None, shift, bint skip_nan=False):
     cdef intp n = job.source.X.n_rows, k = job.source.n_classes, width = job.source.width
     cdef double work = 4 * values_per_row(&job.source.X)
     cdef intp n_parts = count_parts(n, work, 2 * k * width)
-    job.tallies = np.zeros((n_parts, k, width, 4 if shifted else 2))
+    job.tallies = aligned_zeros((n_parts, k, width, 4 if shifted else 2))
     job.weight = np.zeros((n_parts, k + 8))
     job.run(n_parts, n * work)
 

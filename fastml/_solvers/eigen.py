@@ -49,11 +49,13 @@ def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     # With the large entries first, the reduction keeps the small eigenvalues of mixed units.
     order = np.argsort(-matrix.diagonal(), kind="stable")
     graded = matrix.take(order, 0).take(order, 1)
-    with lapack_threads(size):
-        if 8 * k < size:
+    few = 8 * k < size
+    if few:
+        with lapack_threads(size // 2):  # it does a fraction of a full decomposition's work
             wanted = size - k, size - 1
             values, found = scipy.linalg.eigh(graded.T, subset_by_index=wanted, check_finite=False)
-        if 8 * k >= size or len(values) < k:  # bisection can lose members of a tight cluster
+    if not few or len(values) < k:  # bisection can lose members of a tight cluster
+        with lapack_threads(size):
             values, found = np.linalg.eigh(graded)
     return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
 

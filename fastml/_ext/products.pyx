@@ -10,8 +10,8 @@ from .matrix cimport (
     Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
 )
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lanes, load, load_first, load_wide, muladd, real,
-    round_up, splat, store, stored, where_less,
+    DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, intp, lanes, load, load_first, load_wide,
+    load_wide_first, muladd, prefetch, real, round_up, splat, store, stored, sum_each, where_less,
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
@@ -24,6 +24,8 @@ cdef object INT64 = np.dtype(np.int64)
 
 cdef enum:
     PANEL_VALUES = 4096  # a panel of X stays in L1
+    FEW_SCORES = 3
+    PREFETCH_VALUES = 1024  # far enough ahead to hide the latency of memory
     STRIP_COLUMNS = 256
     LONG_STRIP_COLUMNS = 2048  # where rows are read in place: sums and shifts still fit in L1
 
@@ -93,6 +95,48 @@ cdef bint _sparse_scores(
     return poison == 0
 
 
+cdef bint _row_scores(
+    const Matrix* X, const stored* x, intp start, intp count, const Matrix* W, double* scores,
+    intp stride,
+) noexcept nogil:
+    """Dot products along rows, read in place: for a few scores, cheaper than transposing."""
+    cdef Vec[double] sums[DOUBLE_LANES]
+    cdef const stored* rows[DOUBLE_LANES]
+    cdef Vec[double] factor, total, poison = splat(0.0)
+    cdef const double* w
+    cdef int r, rest = X.n_cols % DOUBLE_LANES
+    cdef intp i, j, c, whole = X.n_cols - rest
+    cdef intp ahead = X.row_stride * round_up(ceil_div(PREFETCH_VALUES, X.n_cols), DOUBLE_LANES)
+    for i from 0 <= i < count by DOUBLE_LANES:
+        for r in range(DOUBLE_LANES):
+            rows[r] = x + (start + min(i + r, count - 1)) * X.row_stride
+        for c in range(W.n_rows):
+            w = <const double*>W.data + c * W.row_stride
+            factor = load_first(w + whole, rest)
+            for r in range(DOUBLE_LANES):
+                prefetch(rows[r] + whole + ahead)
+                sums[r] = load_wide_first(rows[r] + whole, rest) * factor
+            for j from 0 <= j < whole by DOUBLE_LANES:
+                factor = load(w + j)
+                for r in range(DOUBLE_LANES):
+                    prefetch(rows[r] + j + ahead)
+                    sums[r] = muladd(load_wide(rows[r] + j), factor, sums[r])
+            total = sum_each(&sums[0])
+            poison = poison | (total - total)
+            store(scores + c * stride + i, load(scores + c * stride + i) + total)
+    return not any_nan(poison)
+
+
+cdef bint _scores_in_place(
+    _Projection job, const stored* x, intp start, intp count, double* scores, double* work
+) noexcept nogil:
+    if job.X.sparse:
+        return _sparse_scores(
+            &job.X, x, start, count, job.threshold, &job.W, scores, job.height, work
+        )
+    return _row_scores(&job.X, x, start, count, &job.W, scores, job.height)
+
+
 cdef void _binarise(double* panel, intp d, intp height, intp count, double level) noexcept nogil:
     cdef Vec[double] limit = splat(level), one = splat(1.0), zero = splat(0.0)
     cdef intp i, j
@@ -109,7 +153,7 @@ cdef class _Projection(Job):
     cdef const double* threshold
     cdef Link link
     cdef intp n_parts, height, n_scores
-    cdef bint non_finite
+    cdef bint in_place, non_finite
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
@@ -141,15 +185,13 @@ cdef void _project_rows(
         for i in range(round_up(count, lanes(w))):
             own[c * height + i] = bias
 
-    if job.X.sparse and job.X.single:  # with sparse X or a threshold, `real` is double
-        finite = _sparse_scores(
-            &job.X, <const float*>job.X.data, start, count, job.threshold, &job.W,
-            <double*>own, height, <double*>work,
+    if job.in_place and job.X.single:  # only a shifted X makes `real` float
+        finite = _scores_in_place(
+            job, <const float*>job.X.data, start, count, <double*>own, <double*>work
         )
-    elif job.X.sparse:
-        finite = _sparse_scores(
-            &job.X, <const double*>job.X.data, start, count, job.threshold, &job.W,
-            <double*>own, height, <double*>work,
+    elif job.in_place:
+        finite = _scores_in_place(
+            job, <const double*>job.X.data, start, count, <double*>own, <double*>work
         )
     else:
         for first from 0 <= first < job.X.n_cols by TILE_DEPTH:
@@ -224,6 +266,10 @@ def project(
         elif job.bias.n_cols != k:
             raise ValueError(f"The model has {k} rows of weights but {bias.size} intercepts.")
 
+    job.in_place = job.X.sparse or (
+        k <= FEW_SCORES and job.X.col_stride == job.W.col_stride == 1 and d > 2 * k
+        and shift is None and threshold is None
+    )
     job.n_scores = 2 if k == 1 and job.link != IDENTITY else k
     if job.link == ARGMAX:
         winners = out = empty(n, INT64)

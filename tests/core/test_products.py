@@ -23,6 +23,7 @@ def test_products_match_numpy(rng, layout, dtype, n, d, k):
     against = np.c_[np.zeros(n), scores] if k == 1 else scores
 
     assert_allclose(project(stored, W, bias, shift), scores, atol=1e-11)
+    assert_allclose(project(stored, W, bias), X @ W.T + bias, atol=1e-11)
     assert_allclose(project(stored, np.asfortranarray(W)), X @ W.T, atol=1e-11)
     assert_allclose(project(stored, W, bias, shift, single=True), scores, atol=2e-4)
     assert_array_equal(project(stored, W, bias, shift, "argmax"), against.argmax(1))

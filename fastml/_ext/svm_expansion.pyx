@@ -77,7 +77,7 @@ cdef class Expansion:
             columns = vectors = np.array(vectors, np.intp)
             if ((vectors < 0) | (vectors >= self.kernel.n_features)).any():
                 raise ValueError("The support indices lie outside the kernel matrix.")
-            picks = &columns[0]
+            picks = &columns[0] if self.n_vectors else NULL
         else:
             self.vectors, self.V = vectors, as_matrix(vectors)
             if self.V.n_cols != self.kernel.n_features or self.kernel.sparse > self.V.sparse:
@@ -163,6 +163,7 @@ cdef class _Decision(Job):
         cdef intp count = min(height, self.X.n_rows - start)
         cdef double* pairs = <double*>carve(&scratch, 8 * height * self.n_pairs)
         cdef double* totals = <double*>carve(&scratch, 16 * height * self.n_classes)
+        cdef double* out
         cdef double magnitudes[PANEL]
         cdef bint screening = self.model is not None and self.model.single
         if self.model is None:
@@ -176,8 +177,9 @@ cdef class _Decision(Job):
 
         if self.output == PAIRS:
             for i in range(count):
+                out = <double*>self.out + (start + i) * self.n_pairs
                 for pair in range(self.n_pairs):
-                    (<double*>self.out)[(start + i) * self.n_pairs + pair] = pairs[pair * height + i]
+                    out[pair] = pairs[pair * height + i]
             return
         for i from 0 <= i < count by DOUBLE_LANES:
             self.vote(pairs + i, &magnitudes[i] if screening else <double*>NULL, totals)

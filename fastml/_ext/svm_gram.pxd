@@ -9,10 +9,10 @@ cdef class Gram(Job):
     cdef bint threaded
     cdef bint single  # the type that kernel values are computed and stored in
     cdef object error  # what went wrong, for the host to raise
-    cdef readonly intp n_rows
-    cdef readonly double cost
+    cdef intp n_rows
+    cdef double cost  # this and `rounding` are as in Kernel
     cdef double rounding
-    cdef bint has_formula
+    cdef bint prefers_single
     cdef bint is_linear
 
     # out[i][j] = K[rows[i], columns[j]]; each line is then filled with zeros up to PADDING.
@@ -45,6 +45,7 @@ cdef class RowCache:
     cdef bint single
 
     cdef void clear(self, intp length, bint single) noexcept nogil
+    cdef bint has_room(self, intp count) noexcept nogil
     cdef char* find(self, intp position) noexcept nogil
     cdef void fetch(
         self, Gram gram, const intp* rows, const intp* positions, intp m, char** lines
@@ -57,5 +58,5 @@ cdef void combine(
     char** lines, const double* coef, intp m, intp n, bint single, double* out
 ) noexcept nogil
 
-# out[j] = line[picks[j]], then zeros up to PADDING. With ascending picks, out may precede line.
-cdef void gather(const char* line, const intp* picks, intp n, bint single, char* out) noexcept nogil
+# to[j] = line[picks[j]], then zeros up to PADDING. With ascending picks, `to` may precede line.
+cdef void gather(const char* line, const intp* picks, intp n, bint single, char* to) noexcept nogil

@@ -64,7 +64,9 @@ cdef class PanelGram(Gram):
         if self.X.n_cols != kernel.n_features or (kernel.sparse and not self.X.sparse):
             raise ValueError("The kernel was prepared for other rows.")
         self.n_rows, self.cost, self.rounding = self.X.n_rows, kernel.cost, kernel.rounding
-        self.has_formula, self.is_linear = kernel.has_formula, kernel.kind == LINEAR
+        self.is_linear = kernel.kind == LINEAR
+        # Sparse rows gain too little from float32 to repay checking them in float64.
+        self.prefers_single = kernel.has_formula and not (self.is_linear or kernel.sparse)
         if self.is_linear:
             self.weights = np.zeros(round_up(self.X.n_cols, PADDING))
         cdef intp i, panel_bytes = kernel.panel_bytes(self.n_rows)
@@ -275,12 +277,12 @@ cdef void _call_back(
                 if gram.stopped():
                     return
                 height, count = min(m - first, CALLBACK_SIDE), min(n - start, width)
-                block = gram.entries(_indices(rows + first, height), _indices(columns + start, count))
+                block = gram.entries(_listed(rows + first, height), _listed(columns + start, count))
                 if block.shape[0] != height or block.shape[1] != count:
                     raise ValueError(f"Expected {height} x {count} kernel values.")
                 for i in range(height):
                     if lines:
-                        _copy_out(<const char*>&block[i, 0], 1, count, lines + first + i, start, False)
+                        _copy_out(<char*>&block[i, 0], 1, count, lines + first + i, start, False)
                         continue
                     for j in range(count):
                         sums[start + j] += coef[first + i] * block[i, j]
@@ -288,7 +290,7 @@ cdef void _call_back(
         gram.error = error
 
 
-cdef object _indices(const intp* values, intp count):
+cdef object _listed(const intp* values, intp count):
     cdef intp[::1] copy = np.empty(count, np.intp)
     memcpy(&copy[0], values, count * sizeof(intp))
     return copy.base
@@ -306,8 +308,13 @@ cdef class RowCache:
         )
 
     cdef void clear(self, intp length, bint single) noexcept nogil:
-        _resize(self, length, single)
-        self.n_used = self.hand = 0
+        self.length, self.single, self.n_used, self.hand = length, single, 0, 0
+        self.line_bytes = round_up(max(length, 1), PADDING) * item_bytes(single)
+        self.capacity = min(self.n_bytes // self.line_bytes, length)
+        memset(&self.slot_of[0], -1, length * sizeof(intp))
+
+    cdef bint has_room(self, intp count) noexcept nogil:
+        return min(self.n_used + count, self.length) <= self.capacity
 
     cdef char* find(self, intp position) noexcept nogil:
         cdef intp slot = self.slot_of[position]
@@ -354,13 +361,6 @@ cdef class RowCache:
                 self.n_used += 1
 
 
-cdef void _resize(RowCache cache, intp length, bint single) noexcept nogil:
-    cache.length, cache.single = length, single
-    cache.line_bytes = round_up(length, PADDING) * item_bytes(single)
-    cache.capacity = min(cache.n_bytes // cache.line_bytes, length)
-    memset(&cache.slot_of[0], -1, length * sizeof(intp))
-
-
 cdef intp _free_slot(RowCache cache) noexcept nogil:
     """An unused slot, or else the next in turn that the present fetch does not need."""
     if cache.n_used < cache.capacity:
@@ -372,15 +372,15 @@ cdef intp _free_slot(RowCache cache) noexcept nogil:
     return cache.hand
 
 
-cdef void gather(const char* line, const intp* picks, intp n, bint single, char* out) noexcept nogil:
+cdef void gather(const char* line, const intp* picks, intp n, bint single, char* to) noexcept nogil:
     cdef intp j
     if single:
         for j in range(n):
-            (<float*>out)[j] = (<const float*>line)[picks[j]]
+            (<float*>to)[j] = (<const float*>line)[picks[j]]
     else:
         for j in range(n):
-            (<double*>out)[j] = (<const double*>line)[picks[j]]
-    memset(out + n * item_bytes(single), 0, (round_up(n, PADDING) - n) * item_bytes(single))
+            (<double*>to)[j] = (<const double*>line)[picks[j]]
+    memset(to + n * item_bytes(single), 0, (round_up(n, PADDING) - n) * item_bytes(single))
 
 
 cdef void _combine(real** lines, const double* coef, intp m, intp n, double* out) noexcept nogil:

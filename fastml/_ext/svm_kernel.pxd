@@ -40,8 +40,8 @@ cdef class Kernel:
     cdef bint sparse
     cdef intp depth  # most terms in a dot product
     cdef double rounding  # see `magnitude`
-    cdef readonly double cost  # of one value, in multiply-adds
-    cdef readonly bint has_formula  # so that it can run in float32
+    cdef double cost  # of one value, in multiply-adds
+    cdef bint has_formula  # otherwise it has no float32 form
 
     cdef intp panel_bytes(self, intp count) noexcept nogil
     cdef intp table_bytes(self, const Matrix* X) noexcept nogil

@@ -20,6 +20,8 @@ cdef dict KINDS = {
 # Beyond this squared length, |a|² + |b|² - 2ab loses over 1e-11, so close pairs are subtracted.
 cdef double FAR_SQUARE = 1e5
 cdef double EXP_UNDERFLOW = 750
+cdef double HOPELESS_SQUARE = 2e6  # from here, the bound on a float32 RBF value's error exceeds 1
+cdef double SUM_ROUNDING = 8 + PANEL  # roundings in exp, and in a sum over one panel
 
 
 # A sparse panel, spread out so that one load reads a column of all its rows. `slots` is never
@@ -117,7 +119,8 @@ cdef bint _pack_dense(Kernel kernel, Panel* panel, real* values) noexcept nogil:
     cdef const double* shift = &kernel.shift[0] if kernel.shift is not None else NULL
     cdef const double* scales = &kernel.scales[0] if kernel.scale != 1 else NULL
     cdef intp i, k, stride = panel.stride, d = kernel.n_features
-    cdef bint finite = load_panel(panel.X, panel.rows, 0, panel.count, shift, scales, values, stride)
+    cdef const intp* rows = panel.rows
+    cdef bint finite = load_panel(panel.X, rows, 0, panel.count, shift, scales, values, stride)
     cdef Vec[real] value, total, largest = splat(<real>0)
     for i from 0 <= i < panel.count by lanes(values):
         total = splat(<real>0)
@@ -275,9 +278,9 @@ cdef class Kernel:
         if self.kind == COMPILED:
             self.function = as_user_function(function, self.n_features)
 
-        # A dot product and its inputs, exp, and a sum over one panel.
-        self.rounding = (<double>self.degree * (self.depth + 4) if self.has_formula else 0)
-        self.rounding += 8 + PANEL
+        self.rounding = SUM_ROUNDING
+        if self.has_formula:  # a dot product, and its inputs
+            self.rounding += <double>self.degree * (self.depth + 4)
         if self.sparse:
             self.cost = 16 + 4.0 * X.nnz / max(X.shape[0], 1)
         elif self.kind == COMPILED:
@@ -360,7 +363,8 @@ cdef class Kernel:
             return sqrt(fabs(call_pair(&self.function, row, row)))
         cdef double square = get_item(panel.squares, i, panel.single) + fabs(self.coef0)
         if self.kind == RBF:  # where one row is much the longer, the value itself is tiny
-            return sqrt(3 * min(square, FAR_SQUARE) + 2)
+            square = (self.depth + 4) * (3 * min(square, HOPELESS_SQUARE) + 2)
+            return sqrt((square + SUM_ROUNDING) / self.rounding)
         if self.kind == SIGMOID:
             return sqrt(square + 1)
         return sqrt(square if self.degree == 1 else pow(square, self.degree))

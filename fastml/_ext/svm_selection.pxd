@@ -11,6 +11,9 @@ from .simd cimport (
 
 ctypedef pair[double, intp] Candidate
 
+cdef enum:
+    SELECTION_BYTES = 32  # of work space, for each row of a working set
+
 
 # Arrays are padded to whole vectors with rows that can move neither way.
 cdef struct Slopes:
@@ -39,7 +42,7 @@ cdef inline unsigned _unsettled(const Slopes* rows, intp k, double low, double h
 
 
 cdef inline intp find_unsettled(
-    const Slopes* rows, double low, double high, intp limit, intp* positions
+    const Slopes* rows, double low, double high, double limit, intp* positions
 ) noexcept nogil:
     """List the rows that belong to some violating pair and count them; -1 if over `limit`."""
     cdef intp k, count = 0
@@ -91,7 +94,7 @@ cdef inline intp choose_working_set(
     """Replace the set at `positions` by one of at most `size` rows, ascending, and count them.
 
     The worst violators on either side join free rows of the last set, which stops the βs from
-    zigzagging. `memory` holds 64 bytes for each row of the set.
+    zigzagging.
     """
     cdef intp k, count = 0
     if rows.size <= size:

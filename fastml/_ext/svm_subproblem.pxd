@@ -11,6 +11,7 @@ cdef struct Subproblem:
     bint single
     char** kernel  # rows of K, in float32 where `single`
     double epsilon
+    double kernel_size  # a typical diagonal entry
     double* beta
     double* lower
     double* upper
@@ -38,6 +39,6 @@ cdef inline double fall_offset(double beta, double lower, double epsilon) noexce
     return -INFINITY if beta <= lower else (epsilon if beta > 0 else -epsilon)
 
 
-# Each stops once the slopes overlap by at most `tol`, or at `limit` updates.
-cdef Outcome update_pairs(Subproblem* problem, double tol, intp limit) noexcept nogil
+# Each stops once the slopes overlap by at most `tol`, at `limit` updates, or with `gram`.
+cdef Outcome update_pairs(Subproblem* problem, double tol, intp limit, Gram gram) noexcept nogil
 cdef Outcome pivot(Subproblem* problem, double tol, intp limit, Gram gram) noexcept nogil

@@ -8,7 +8,7 @@ from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memmove
 
 from .simd cimport (
-    DOUBLE_LANES, Vec, count_from, inlined, lane_max, lane_min, lane_sum, lanes, load, load_first,
+    DOUBLE_LANES, Vec, count_from, lane_max, lane_min, lane_sum, lanes, load, load_first,
     muladd, real, round_up, splat, store, vmax, vmin, where_equal, where_less,
 )
 from .svm_gram cimport combine
@@ -36,7 +36,7 @@ cdef inline double _moved(double beta, double step, double end) noexcept nogil:
     return end if fabs(end - beta) <= fabs(step) * (1 + 1e-14) else beta + step
 
 
-cdef inline inlined _set_offsets(const Subproblem* p, intp i, real* rise, real* fall) noexcept nogil:
+cdef inline void _set_offsets(const Subproblem* p, intp i, real* rise, real* fall) noexcept nogil:
     rise[i] = <real>rise_offset(p.beta[i], p.upper[i], p.epsilon)
     fall[i] = <real>fall_offset(p.beta[i], p.lower[i], p.epsilon)
 
@@ -50,7 +50,7 @@ cdef void _set_all_offsets(const Subproblem* p, real* rise, real* fall) noexcept
 
 
 cdef inline intp _first_with(Vec[real] values, real wanted, Vec[real] indices) noexcept nogil:
-    return <intp>lane_min(where_equal(values, splat(wanted), indices, splat(<real>1e6)))
+    return <intp>lane_min(where_equal(values, splat(wanted), indices, splat(<real>INFINITY)))
 
 
 cdef inline Extremes _shift_and_scan(
@@ -92,17 +92,18 @@ cdef inline intp _best_partner(
     return _first_with(best, most, chosen) if most > 0 else -1
 
 
-cdef Outcome _update_pairs(Subproblem* p, real** kernel, double tol, intp limit) noexcept nogil:
+cdef Outcome _update_pairs(
+    Subproblem* p, real** kernel, double tol, intp limit, Gram gram
+) noexcept nogil:
     cdef intp i, j, n = p.size, padded = round_up(p.size, PADDING), n_updates = 0
     cdef real* gradient = <real*>p.work
     cdef real* rise = gradient + padded
     cdef real* fall = rise + padded
     cdef real* diagonal = fall + padded
-    cdef double curvature, step, top, bottom, flat = 1e-300
+    cdef double curvature, step, top, bottom, flat = 1e-20 * p.kernel_size
     _set_all_offsets(p, rise, fall)
     for i in range(padded):
         gradient[i], diagonal[i] = <real>p.gradient[i], kernel[i][i] if i < n else 0
-        flat = max(flat, 1e-20 * diagonal[i])
 
     cdef Extremes slopes = _shift_and_scan(gradient, <real>0, kernel[0], kernel[0], rise, fall, n)
     while slopes.high - slopes.low > tol and n_updates < limit:
@@ -110,7 +111,7 @@ cdef Outcome _update_pairs(Subproblem* p, real** kernel, double tol, intp limit)
         j = _best_partner(
             gradient, fall, <real>slopes.low, kernel[i], diagonal, diagonal[i], <real>flat, n
         )
-        if j < 0:
+        if j < 0 or (n_updates % 1024 == 1023 and gram.stopped()):
             break
         curvature = max(<double>diagonal[i] + diagonal[j] - 2.0 * kernel[i][j], flat)
         top, bottom = _ceiling(p, i), _floor(p, j)
@@ -126,10 +127,10 @@ cdef Outcome _update_pairs(Subproblem* p, real** kernel, double tol, intp limit)
     return Outcome(n_updates, n_updates, not slopes.high - slopes.low > tol)
 
 
-cdef Outcome update_pairs(Subproblem* problem, double tol, intp limit) noexcept nogil:
+cdef Outcome update_pairs(Subproblem* problem, double tol, intp limit, Gram gram) noexcept nogil:
     if problem.single:
-        return _update_pairs(problem, <float**>problem.kernel, tol, limit)
-    return _update_pairs(problem, <double**>problem.kernel, tol, limit)
+        return _update_pairs(problem, <float**>problem.kernel, tol, limit, gram)
+    return _update_pairs(problem, <double**>problem.kernel, tol, limit, gram)
 
 
 # The βs whose slopes are kept equal, with RᵀR = K[members, members] + lift. Adding a constant
@@ -184,7 +185,7 @@ cdef double _direction(const Basis* basis, double sign, double* moves) noexcept 
     for a in range(n):
         drift += moves[a]
     moves[0] -= drift  # rounding must not change Σβ
-    return basis.remainder + multiplier * multiplier * weight
+    return basis.remainder + multiplier * (multiplier * weight)
 
 
 cdef void _admit(Basis* basis, intp entering, double side) noexcept nogil:
@@ -202,7 +203,7 @@ cdef void _dismiss(Basis* basis, intp place) noexcept nogil:
     """Delete a member's column of R, and rotate what is left back into a triangle."""
     basis.size -= 1
     cdef intp a, b, n = basis.size
-    cdef double cosine, sine, length
+    cdef double cosine, sine, length, top
     cdef double* line
     cdef double* below
     for a in range(n + 1):
@@ -214,7 +215,8 @@ cdef void _dismiss(Basis* basis, intp place) noexcept nogil:
         length = hypot(line[a], below[a])
         cosine, sine = line[a] / length, below[a] / length
         for b in range(a, n):
-            line[b], below[b] = cosine * line[b] + sine * below[b], cosine * below[b] - sine * line[b]
+            top = line[b]
+            line[b], below[b] = cosine * top + sine * below[b], cosine * below[b] - sine * top
         basis.ones[a], basis.ones[a + 1] = (
             cosine * basis.ones[a] + sine * basis.ones[a + 1],
             cosine * basis.ones[a + 1] - sine * basis.ones[a],
@@ -260,7 +262,7 @@ cdef inline double _level(const Subproblem* p, const Basis* basis) noexcept nogi
 
 cdef Outcome pivot(Subproblem* p, double tol, intp limit, Gram gram) noexcept nogil:
     """Each step moves the worst β against the whole basis, until it joins it or meets a bound."""
-    cdef intp i, place, entering = -1, n = p.size, padded = round_up(p.size, PADDING)
+    cdef intp place, entering = -1, n = p.size, padded = round_up(p.size, PADDING)
     cdef char* work = p.work
     cdef double* rise = <double*>carve(&work, 8 * padded)
     cdef double* fall = <double*>carve(&work, 8 * padded)
@@ -268,14 +270,13 @@ cdef Outcome pivot(Subproblem* p, double tol, intp limit, Gram gram) noexcept no
     cdef char** lines = <char**>carve(&work, 8 * padded)
     cdef double** kernel = <double**>p.kernel
     cdef Basis basis = Basis(
-        0, padded, 1e-300, <intp*>carve(&work, 8 * padded), <double*>carve(&work, 8 * padded),
-        p.factor, <double*>carve(&work, 8 * padded), <double*>carve(&work, 8 * padded), 0,
+        size=0, stride=padded, lift=p.kernel_size, R=p.factor, remainder=0,
+        members=<intp*>carve(&work, 8 * padded), signs=<double*>carve(&work, 8 * padded),
+        ones=<double*>carve(&work, 8 * padded), column=<double*>carve(&work, 8 * padded),
     )
     cdef Outcome outcome = Outcome(0, 0, False)
     cdef Extremes slopes
-    cdef double level, descent, curvature, sign = 1, side = 1
-    for i in range(n):
-        basis.lift += fabs(kernel[i][i]) / n
+    cdef double level, descent, curvature, rounding, sign = 1, side = 1
     _set_all_offsets(p, rise, fall)
 
     while outcome.n_updates < limit and not (outcome.n_updates % 8 == 0 and gram.stopped()):
@@ -310,7 +311,8 @@ cdef Outcome pivot(Subproblem* p, double tol, intp limit, Gram gram) noexcept no
             _dismiss(&basis, place)
             continue
         _set_offsets(p, entering, rise, fall)
-        if place < 0 and basis.remainder > 16 * unit_roundoff(False) * basis.lift:
+        rounding = 16 * unit_roundoff(False) * (fabs(kernel[entering][entering]) + basis.lift)
+        if place < 0 and basis.remainder > rounding:
             _admit(&basis, entering, side)
             rise[entering], fall[entering] = INFINITY, -INFINITY
         entering = -1

@@ -71,20 +71,22 @@ class ScreenedExpansion:
         return winners
 
 
-def linear_weights(vectors: Matrix, machine: Machine) -> Matrix:
-    """Each pair's Σ coef · vector, of shape (pairs, features); sparse where the vectors are."""
+def linear_weights(vectors: Matrix, machine: Machine, centre: Array | None) -> Matrix:
+    """Each pair's Σ coef · vector, of shape (pairs, features); sparse where the vectors are.
+
+    A pair's coefficients add up to zero, so subtracting `centre` only avoids cancellation.
+    """
     machine.check(vectors.shape[0])
     k = machine.n_classes
     if sp.issparse(vectors):
-        return _coef_by_pair(machine) @ sp.csr_array(vectors)
+        if centre is None:
+            return _coef_by_pair(machine) @ sp.csr_array(vectors)
+        return sp.csr_array(linear_weights(vectors.toarray(), machine, centre))
     weights = np.zeros((k * (k - 1) // 2, vectors.shape[1]))
-    if len(vectors):
-        # A pair's coefficients add up to zero, so a shift changes nothing but the cancellation.
-        shift, ends = vectors.mean(axis=0, dtype=np.float64), np.cumsum(machine.counts)
-        for pairs, count, end in zip(_pairs_of_classes(k), machine.counts, ends):
-            if count:
-                own = slice(end - count, end)
-                weights[pairs] += back_project(vectors[own], machine.coef[:, own].T, shift)
+    for pairs, count, end in zip(_pairs_of_classes(k), machine.counts, np.cumsum(machine.counts)):
+        if count:
+            own = slice(end - count, end)
+            weights[pairs] += back_project(vectors[own], machine.coef[:, own].T, centre)
     return weights
 
 

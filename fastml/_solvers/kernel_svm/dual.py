@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml._ext.svm_dual import Problems, Solver, Status, Team
-from fastml._ext.svm_gram import Gram
+from fastml._ext.svm_dual import Solver, Status, Team
+from fastml._ext.svm_gram import Gram, PanelGram
+from fastml._ext.svm_state import Problems
 from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._typing import Array
 
@@ -26,7 +27,11 @@ RESOLUTION = 1e-3
 BASE_EFFORT, EFFORT_PER_ROW = 50_000_000, 10_000
 # Pairs this small, or this many, keep threads busier side by side than one at a time.
 SMALL_PAIR, MANY_PAIRS = 4096, 10
+# Rows in a working set: more would make one step take seconds. Many pairs get half as many, so
+# that the cache has room for more threads.
+MAX_SET = 2048
 MIN_BATCH, MAX_BATCHES = 64, 100  # of pairs solved side by side between two reports
+OUTLIER = 10  # times the magnitude that nine rows in ten stay below
 SCALING_ADVICE = "Scale X, for example with StandardScaler, or lower C."
 
 
@@ -57,6 +62,7 @@ class Solution(NamedTuple):
     intercept: Array
     n_updates: Array
     converged: bool
+    lowered_C: float | None = None  # set where a smaller C than was asked for made a difference
 
 
 def classification_dual(codes: Array, n_classes: int, weight: Array | None) -> Dual:
@@ -71,7 +77,7 @@ def classification_dual(codes: Array, n_classes: int, weight: Array | None) -> D
 def regression_dual(y: Array, weight: Array | None, epsilon: float) -> Dual:
     rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
     y, weight = y[rows], np.ones(len(rows)) if weight is None else weight[rows]
-    centre, spread = _middle(y), float(y.max() / 2 - y.min() / 2)
+    centre, spread = _quantile(y, 0.5), float(y.max() / 2 - y.min() / 2)
     starts = np.array([0, len(rows), len(rows)], np.intp)
     return Dual(rows, starts, y - centre, weight, epsilon, centre, spread or 1.0)
 
@@ -79,10 +85,11 @@ def regression_dual(y: Array, weight: Array | None, epsilon: float) -> Dual:
 def solve_dual(gram: Gram, dual: Dual, settings: Settings, progress: Progress) -> Solution:
     """Each report gives the sum of the pairs' objectives; those not yet begun count as zero."""
     problems, C = _problems(gram, dual, settings)
-    solver = Solver(problems, gram, settings.cache_bytes)
+    many = problems.count >= MANY_PAIRS
+    solver = Solver(problems, gram, settings.cache_bytes, MAX_SET // 2 if many else MAX_SET)
     side_by_side = (
-        problems.count > 1
-        and (problems.largest <= SMALL_PAIR or problems.count >= MANY_PAIRS)
+        (many or (problems.count > 1 and problems.largest <= SMALL_PAIR))
+        and isinstance(gram, PanelGram)  # a Python kernel would hold the GIL
         and 2 * solver.kernel_bytes <= settings.cache_bytes
     )
 
@@ -91,11 +98,13 @@ def solve_dual(gram: Gram, dual: Dual, settings: Settings, progress: Progress) -
             solver.store()
         return _solution(problems, dual)
 
-    steps = _in_batches(problems, solver, settings) if side_by_side else _in_turn(problems, solver)
+    steps = _in_batches(problems, solver) if side_by_side else _in_turn(problems, solver)
     for objective in steps:
         if progress.report(objective, solution):
             return solution()
-    _review(problems, dual, settings, C)
+    if C < settings.C and (np.abs(problems.coef) == C * dual.weight).any():
+        return _solution(problems, dual)._replace(lowered_C=C)
+    _warn_of_shortfall(problems, dual, settings)
     return _solution(problems, dual)
 
 
@@ -110,8 +119,8 @@ def _in_turn(problems: Problems, solver: Solver) -> Iterator[float]:
         yield earlier
 
 
-def _in_batches(problems: Problems, solver: Solver, settings: Settings) -> Iterator[float]:
-    team = Team(solver, settings.cache_bytes)
+def _in_batches(problems: Problems, solver: Solver) -> Iterator[float]:
+    team = Team(solver)
     size = max(MIN_BATCH, problems.count // MAX_BATCHES)
     for start in range(0, problems.count, size):
         team.solve(start, start + size)
@@ -122,11 +131,7 @@ def _in_batches(problems: Problems, solver: Solver, settings: Settings) -> Itera
 def _problems(gram: Gram, dual: Dual, settings: Settings) -> tuple[Problems, float]:
     """The problems, and the C that bounds them: the one asked for, if float64 can resolve it."""
     n_rows, magnitude = len(dual.rows), gram.magnitudes()[dual.rows]
-    with np.errstate(over="ignore"):
-        kernel_size = max(float(np.square(magnitude).sum()) / n_rows, 1e-300)
-    if not kernel_size < math.inf:
-        raise ValueError(f"The kernel's values overflow. {SCALING_ADVICE}")
-    typical_weight = _middle(dual.weight)
+    kernel_size, typical_weight = _kernel_size(magnitude), _quantile(dual.weight, 0.5)
     noise = ROUNDOFF_64 * math.sqrt(n_rows) * kernel_size / dual.spread
     C = min(settings.C, RESOLUTION / max(noise, 1e-250) / typical_weight)
     upper = C * dual.weight
@@ -140,6 +145,7 @@ def _problems(gram: Gram, dual: Dual, settings: Settings) -> tuple[Problems, flo
         upper,
         magnitude,
         epsilon=epsilon,
+        kernel_size=kernel_size,
         tol=tol,
         max_updates=settings.max_iter if settings.max_iter >= 0 else 2**62,
         max_effort=math.inf if settings.max_iter >= 0 else BASE_EFFORT + EFFORT_PER_ROW * n_rows,
@@ -148,13 +154,25 @@ def _problems(gram: Gram, dual: Dual, settings: Settings) -> tuple[Problems, flo
             all(1e-9 < size < 1e9 for size in sizes)
             and ROUNDOFF_32 * (C * typical_weight * kernel_size + 64 * epsilon) < tol
         ),
-        hard=math.inf == settings.C,
+        hard=math.isinf(settings.C),
     )
     return problems, C
 
 
-def _middle(values: Array) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+def _kernel_size(magnitude: Array) -> float:
+    """The mean squared magnitude. Outliers are clipped: their βs will be small to match."""
+    if not magnitude.max() < 1e154:
+        raise ValueError(f"The kernel's values overflow. {SCALING_ADVICE}")
+    magnitude = magnitude[magnitude > 0]
+    if not len(magnitude):
+        return 1.0
+    squares = np.minimum(magnitude, OUTLIER * _quantile(magnitude, 0.9)) ** 2
+    return max(float((squares / len(squares)).sum()), 1e-300)
+
+
+def _quantile(values: Array, share: float) -> float:
+    rank = int(share * (len(values) - 1))
+    return float(np.partition(values, rank)[rank])
 
 
 def _require_solvable(problems: Problems, start: int, stop: int) -> None:
@@ -164,30 +182,28 @@ def _require_solvable(problems: Problems, start: int, stop: int) -> None:
     if Status.UNBOUNDED in status:
         raise ValueError(
             "C=inf asks for a hard margin, but this kernel cannot separate the classes (or, in a "
-            "regression, fit every row to within epsilon). Use a finite C or a richer kernel."
+            "regression, fit every row to within epsilon) by any margin that float64 resolves. "
+            "Use a finite C or a richer kernel, or scale X."
         )
 
 
-def _review(problems: Problems, dual: Dual, settings: Settings, C: float) -> None:
-    """Say where the result is not the optimum that was asked for."""
+def _warn_of_shortfall(problems: Problems, dual: Dual, settings: Settings) -> None:
+    violation = max(problems.violation)
     if Status.OUT_OF_UPDATES in problems.status:
-        if math.inf == settings.C and settings.max_iter < 0:
+        if math.isinf(settings.C) and settings.max_iter < 0:
             raise ValueError(
                 "C=inf asks for a hard margin, but none was found: this kernel can barely "
                 "separate the data, if at all. Use a finite C."
             )
         advice = SCALING_ADVICE if settings.max_iter < 0 else "Increase max_iter, or scale X."
         warn_unconverged("The SVM solver", max(problems.n_updates), advice)
-        return
-    violation = max(problems.violation)
-    if C < settings.C and (np.abs(problems.coef) == C * dual.weight).any():
-        trouble = f"C={settings.C:g}, so the fit used C={C:.3g}"
     elif violation > max(settings.tol, RESOLUTION * dual.spread):
-        trouble = f"tol={settings.tol:g}, so the KKT conditions hold only to {violation:.3g}"
-    else:
-        return
+        warn_unresolved(f"the KKT conditions hold only to {violation:.3g}")
+
+
+def warn_unresolved(consequence: str) -> None:
     warnings.warn(
-        f"The kernel's values are too large for float64 to resolve {trouble}. {SCALING_ADVICE}",
+        f"C times the kernel's values is too large for float64, so {consequence}. {SCALING_ADVICE}",
         ConvergenceWarning,
         stacklevel=2,
     )

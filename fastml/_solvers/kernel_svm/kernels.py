@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +22,13 @@ from fastml._typing import Array, Data, Matrix
 
 # Sparse rows at least this full, or this short, are faster and hardly larger as dense ones.
 DENSE_SHARE, FEW_COLUMNS = 1 / 3, 16
+CENTRE_ROWS = 31  # their median is close enough to the mean, and no outlier moves it
 
 
 class KernelFunction(ABC):
     @abstractmethod
-    def gram(self, X: Data, cache_bytes: float) -> Any:
-        """A context manager that gives the `Gram` of the rows of X."""
+    def gram(self, X: Data, cache_bytes: float) -> AbstractContextManager[Gram]:
+        """Lend the kernel matrix of the rows of X."""
 
     @abstractmethod
     def decider(self, vectors: Data, machine: Machine) -> Decide:
@@ -36,18 +37,13 @@ class KernelFunction(ABC):
 
 @dataclass
 class Formula(KernelFunction):
-    """A built-in kernel. Dense rows are shifted by `centre` where that only moves the intercept."""
+    """A built-in kernel. `centre`, from `central_point`, is subtracted from dense rows."""
 
     name: str
     gamma: float
     degree: int
     coef0: float
-    centre: Array | None = None
-
-    def shift_for(self, X: Matrix) -> Array | None:
-        if self.name not in ("rbf", "linear") or _stays_sparse(X) or not X.shape[0]:
-            return None
-        return self.centre if self.centre is not None else _stored(X).mean(0, dtype=np.float64)
+    centre: Array | None
 
     @contextmanager
     def gram(self, X: Matrix, cache_bytes: float) -> Iterator[Gram]:
@@ -62,7 +58,8 @@ class Formula(KernelFunction):
         return expansion
 
     def _kernel(self, X: Matrix) -> Kernel:
-        return Kernel(self.name, X, self.gamma, self.degree, self.coef0, self.shift_for(X))
+        shift = None if sp.issparse(X) else self.centre
+        return Kernel(self.name, X, self.gamma, self.degree, self.coef0, shift)
 
 
 @dataclass
@@ -91,9 +88,9 @@ class Precomputed(KernelFunction):
 
     @contextmanager
     def gram(self, X: Array, cache_bytes: float) -> Iterator[Gram]:
+        require_finite(X)
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be a square matrix; got {X.shape}.")
-        require_finite(X)
         X = X.T if X.flags.f_contiguous else X  # it is symmetric, and is read along its rows
         yield PanelGram(Kernel("precomputed", X), X)
 
@@ -111,7 +108,7 @@ class Callback(KernelFunction):
 
     function: Callable[[Any, Any], Any]
 
-    def gram(self, X: Data, cache_bytes: float) -> Any:
+    def gram(self, X: Data, cache_bytes: float) -> AbstractContextManager[Gram]:
         n_rows = count_samples(X)
         if 16 * n_rows**2 <= cache_bytes:  # half of the budget is left to the solver
             return Precomputed().gram(self._between(X, X), cache_bytes)
@@ -144,6 +141,15 @@ class Callback(KernelFunction):
                 "For a function of two single rows, use @fastml.jit_kernel."
             )
         return values
+
+
+def central_point(kernel: str, X: Matrix, rows: Array) -> Array | None:
+    """A point among these rows, if shifting to it changes only the intercept and the rounding."""
+    if kernel not in ("rbf", "linear") or _stays_sparse(X):
+        return None
+    sample = X[rows[:: -(-len(rows) // CENTRE_ROWS)]]
+    sample = np.sort(sample.toarray() if sp.issparse(sample) else sample, axis=0)
+    return sample[len(sample) // 2].astype(np.float64)
 
 
 def quadratic_form(K: Array, support: Array, coef: Array) -> float:

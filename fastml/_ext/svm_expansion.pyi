@@ -1,0 +1,14 @@
+from typing import Any
+
+from fastml._ext.svm_kernel import Kernel
+from fastml._typing import Array, Matrix
+
+class Expansion:
+    def __init__(
+        self, kernel: Kernel, vectors: Matrix, machine: Any, single: bool = False
+    ) -> None: ...
+    @property
+    def screens(self) -> bool: ...
+    def decide(self, X: Matrix, output: str) -> Array: ...
+
+def tally(pairs: Array, n_classes: int, output: str) -> Array: ...

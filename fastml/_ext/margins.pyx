@@ -77,7 +77,7 @@ cdef class _LossPass(Job):
         cdef char* first = scratch
         cdef intp line = 8 * self.height, room = 0 if self.X.col_stride == 1 else self.height
         room = max(room, QUEUE if self.n_grams else 0)
-        cdef intp row_values = 2 * self.k + PAD if self.X.sparse else room * self.stride
+        cdef intp row_values = 2 * self.k if self.X.sparse else room * self.stride
         chunk.targets = <double*>carve(&scratch, line)
         chunk.weights = <double*>carve(&scratch, line)
         chunk.scores = <double*>carve(&scratch, self.k * line)

@@ -53,14 +53,14 @@ cdef inline inlined add_multiple(
     double* out, double factor, const double* values, intp n
 ) noexcept nogil:
     cdef intp j = 0
+    cdef Vec[double] last
     cdef int c, rest = n % DOUBLE_LANES
     while j < n - rest:
         store(out + j, muladd(splat(factor), load(values + j), load(out + j)))
         j += DOUBLE_LANES
     if rest > 3:
-        store_first(
-            out + j, muladd(splat(factor), load(values + j), load_first(out + j, rest)), rest
-        )
+        last = muladd(splat(factor), load_first(values + j, rest), load_first(out + j, rest))
+        store_first(out + j, last, rest)
         return
     for c in range(3):  # a masked store would stall the load of the next column
         if c < rest:

@@ -173,6 +173,6 @@ class _Judge:
     def is_optimal(self, point: Point, n_iter: int, rtol: float) -> bool:
         plan, target = affordable(self.plans, n_iter), rtol * self.size(point)
         model = plan.build(self.problem, point)
-        decrement = Directions(self.problem).propose(model, point, target / 100)[1]
+        decrement = Directions(self.problem).propose(model, point)[1]
         bound = min(plan.distrust * decrement / 2, self.problem.duality_gap(point))
         return max(decrement / 2, bound) <= target or decrement <= NOISE * self.size(point)

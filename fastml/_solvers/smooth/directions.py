@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from fastml._solvers.smooth.curvature import Diagonal, Factored, Model
+from fastml._solvers.smooth.curvature import Diagonal, Model, Proximal
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
 
@@ -30,18 +30,18 @@ class Directions:
         if (product := float(np.vdot(move, change))) > 0:
             self.pairs.append((move, change, product))
 
-    def propose(self, model: Model, point: Point, accuracy: float) -> tuple[Array, float]:
+    def propose(self, model: Model, point: Point) -> tuple[Array, float]:
         """The step to subtract, and the decrement: the objective's rate of fall along it."""
         problem = self.problem
-        if not problem.l1:
-            step = two_loops(point.gradient, self.pairs, model.solve)
-            return step, float(np.vdot(step, point.gradient))
-        if isinstance(model, Factored):
-            target = model.proximal_target(point, accuracy)
+        if isinstance(model, Proximal):
+            target = model.minimum(point)
             change = problem.first_order_change(point.theta, target, point.gradient)
             return point.theta - target, -change
-        assert isinstance(model, Diagonal)
-        return self._within_orthant(model, point)
+        if problem.l1 and isinstance(model, Diagonal):
+            return self._within_orthant(model, point)
+        solve = partial(_without_common_move, model.solve) if problem.is_softmax else model.solve
+        step = two_loops(point.gradient, self.pairs, solve)
+        return step, float(np.vdot(step, point.gradient))
 
     def _within_orthant(self, model: Diagonal, point: Point) -> tuple[Array, float]:
         """While no weight changes sign, the L1 penalty is linear. Zeros that it holds stay put."""
@@ -58,10 +58,17 @@ class Directions:
             move = move * free
             if (product := float(np.vdot(move, change))) > 0:
                 pairs.append((move, change * free, product))
-        step = two_loops(steepest * free, pairs, partial(model.solve_among, free))
+        step = two_loops(steepest * free, pairs, partial(model.solve, free=free))
         step[at_zero & (step * steepest <= 0)] = 0
         step[leaving] = theta[leaving]
         return step, float(np.vdot(step, steepest))
+
+
+def _without_common_move(solve: Callable[[Array], Array], gradient: Array) -> Array:
+    """Moving all classes alike changes no probability, and the optimum has none of it."""
+    step = solve(gradient)
+    step -= step @ np.full((step.shape[1], 1), 1 / step.shape[1])
+    return step
 
 
 def two_loops(

@@ -47,8 +47,8 @@ def minimise(
 
     with serial_blas if (rows.n_features + 1) * n_scores > UNTHREADED_SIZE else nullcontext():
         spent = 0
-        if start is None and (pilot := _fit_sample(rows, problem)):
-            start, spent = pilot.fit(), pilot.n_steps
+        if start is None:
+            start, spent = _fit_sample(rows, problem)
         if wants_working_sets(problem):
             fit, converged = minimise_on_working_sets(
                 rows, problem, start, rtol, max_iter, progress
@@ -67,18 +67,21 @@ def minimise(
     return fit
 
 
-def _fit_sample(rows: Rows, problem: Problem) -> Newton | None:
-    """Most of Newton's steps only get near the optimum, and a few rows show the way."""
+def _fit_sample(rows: Rows, problem: Problem) -> tuple[LinearFit | None, int]:
+    """Most of Newton's steps only get near the optimum, and a few rows show the way.
+
+    Returns their fit, if there are rows to spare, and the steps that it took.
+    """
     width, k = problem.shape
     needed = max(FEWEST_SAMPLED, ROWS_PER_PARAMETER * width * k)
     size = min(max(rows.n_rows // 32, 2 * needed), rows.n_rows // 8, SAMPLE_VALUES // width)
     if size < needed:
-        return None
+        return None, 0
     sample = MemoryRows(rows.take(np.linspace(0, rows.n_rows - 1, size).astype(np.intp)))
     if sample.total_weight == 0:
-        return None
+        return None, 0
     scale = problem.factor * rows.total_weight / sample.total_weight
     scaled = replace(problem.objective, scale=scale, mean=False)
     newton = Newton(Problem(sample, scaled, k, problem.fit_intercept), None, ROUGH)
     newton.approach()
-    return newton
+    return newton.fit(), newton.n_steps

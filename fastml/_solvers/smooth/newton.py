@@ -8,7 +8,7 @@ import numpy as np
 from fastml._ext.margins import Order
 from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress
-from fastml._solvers.smooth.curvature import Factored, Model, require_representable
+from fastml._solvers.smooth.curvature import Diagonal, Model, require_representable
 from fastml._solvers.smooth.directions import Directions
 from fastml._solvers.smooth.line_search import UNMEASURABLE, line_search
 from fastml._solvers.smooth.plans import EXACT, MAX_STEPS, Plan, affordable, list_plans
@@ -90,10 +90,9 @@ class Newton:
         problem, point = self.problem, self.point
         size = max(point.value, self.floor)
         target = self.rtol * size
-        accuracy = max(target, min(self.decrement, size) / 10) / 100
-        step, decrement = self.directions.propose(model, point, accuracy)
+        step, decrement = self.directions.propose(model, point)
         require_representable(decrement)
-        is_close = decrement <= 2 * target and model.is_solved
+        is_close = decrement <= 2 * target
         if is_close and (self.is_rough or self._gap_is_closed(decrement, target)):
             self.converged = True
             return False
@@ -104,14 +103,15 @@ class Newton:
             if is_fresh and self.directions.pairs:
                 self.directions.pairs.clear()
                 return self._advance(model, plan, is_fresh, is_due)
-            self.converged = is_fresh
+            self.stuck = is_fresh
+            self.converged = is_fresh and decrement > -UNMEASURABLE * size  # or rounding spoilt it
             return False
 
         # A dear model is kept for as long as it gains digits quickly.
         is_last = is_due and not (plan.cost > 1 and decrement < QUICK * min(self.decrement, size))
         length = self._stretch(decrement) if is_newton and not problem.l1 else 1.0
         order = self.plan.lead_in if is_last and not (is_close and is_newton) else Order.GRADIENT
-        keep_signs = problem.l1 > 0 and not isinstance(model, Factored)
+        keep_signs = problem.l1 > 0 and isinstance(model, Diagonal)
         found = line_search(problem, point, step, decrement, length, order, keep_signs)
         is_tiny = decrement <= UNMEASURABLE * size
         if found is None:

@@ -7,7 +7,7 @@ solver has spent as much on steps as it costs, which wastes at most about half t
 from typing import NamedTuple
 
 from fastml._ext.margins import Order
-from fastml._solvers.smooth.curvature import FLAT, RIGID, Diagonal, Factored, Model
+from fastml._solvers.smooth.curvature import FLAT, RIGID, Diagonal, Factored, Model, Proximal
 from fastml._solvers.smooth.problem import Point, Problem
 
 ADVANCE = 3.0  # steps' worth that may be spent on a model before any step was taken
@@ -42,16 +42,19 @@ class Plan(NamedTuple):
         order = Order.DIAGONAL if self.draws else self.order
         sums = point.curvature if point.order is order else problem.sums(point.theta, order)[2]
         point.order, point.curvature = Order.GRADIENT, None
+        # Under an L1 penalty no weight exceeds value / l1, so none needs a much longer step.
+        floor = min(problem.l1 / max(point.value, FLAT) * problem.l1 / 10, RIGID / 10)
+        matrices = Proximal if problem.l1 else Factored
         if order is not Order.DIAGONAL:
-            return Factored(problem, order, sums)
-        # Under an L1 penalty no weight exceeds value / l1, so none needs a longer step.
-        floor = min(problem.l1 / max(point.value, FLAT) * problem.l1, RIGID)
+            return matrices(problem, order, sums, floor)
         diagonal = Diagonal(problem, sums, floor)
         if not self.draws:
             return diagonal
-        # Rows are drawn by leverage, so the few that hold a rare column are all kept.
+        # Rows are drawn by leverage, so the few that hold a rare column are all kept. A column's
+        # scale is the mean of its centred and its raw sum of squares.
         leverage = 2 * self.draws / (1 / diagonal.inverse + sums[:, problem.shape[1] :])
-        return Factored(problem, self.order, problem.sums(point.theta, self.order, leverage)[2])
+        grams = problem.sums(point.theta, self.order, leverage)[2]
+        return matrices(problem, self.order, grams, floor)
 
 
 def affordable(plans: list[Plan], spent: float) -> Plan:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -30,10 +31,16 @@ def fitting(method: Method) -> Method:
     @functools.wraps(method)
     def all_or_nothing(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
         state = self.__dict__
+        before, scalars = state.copy(), {}
         for name, rule in self._rules.items():
-            if not rule.accepts(state[name]):
-                rule.check(name, state[name], type(self).__name__)
-        before = state.copy()
+            value = state[name]
+            if not rule.accepts(value):
+                rule.check(name, value, type(self).__name__)
+            if isinstance(value, np.generic):
+                scalars[name] = value
+        # A float32 parameter would pull all arithmetic that touches it down to float32.
+        for name, value in scalars.items():
+            state[name] = value.item()
         state["_cache"] = {}
         try:
             return method(self, *args, **kwargs)
@@ -41,6 +48,8 @@ def fitting(method: Method) -> Method:
             state.clear()
             state.update(before)
             raise
+        finally:
+            state.update(scalars)
 
     return cast(Method, all_or_nothing)
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -23,22 +24,36 @@ FAN_IN = 8  # summaries per merge: few tasks, and few summaries in one worker at
 RESIDENT_SHARE = 0.2
 
 
+class Parcel:
+    """A value that Dask neither searches for tasks nor takes apart to send.
+
+    Arrays that it sends itself arrive as views of a message: read-only, and not aligned.
+    """
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unwrap, (cloudpickle.dumps(self.content, protocol=4),)
+
+
 class Call:
-    """A function with trailing arguments, opaque so that Dask does not search them for tasks."""
+    """A function with its trailing arguments."""
 
     def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        self.function, self.args = function, args
+        self.name = getattr(function, "__name__", "pass").strip("_")
+        self.parcel = Parcel((function, args))
 
     def __call__(self, *leading: Any) -> Any:
+        function, args = self.parcel.content
         if threading.current_thread() is threading.main_thread():
-            return self.function(*leading, *self.args)
+            return function(*leading, *args)
         with one_thread():  # the scheduler already runs a task on each core
-            return self.function(*leading, *self.args)
+            return function(*leading, *args)
 
     def on_each(self, chunks: list[Any]) -> list[Any]:
         shared = dask.delayed(self, traverse=False, pure=False)
-        name = getattr(self.function, "__name__", "pass").strip("_")
-        run = dask.delayed(operator.call, name=name, pure=False)
+        run = dask.delayed(operator.call, name=self.name, pure=False)
         return [run(shared, chunk) for chunk in chunks]
 
 
@@ -56,13 +71,13 @@ class DaskRows(Rows):
     def reduce(
         self, summarise: Callable[..., Summary], *args: Any, merge: Any = operator.add
     ) -> Summary:
-        level = Call(summarise, *args).on_each(self._blocks)
+        level = Call(_summarise, summarise, args).on_each(self._blocks)
         merge_group = dask.delayed(_merge_in_order, pure=False)
         while len(level) > 1:
             level = [
                 merge_group(merge, *level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)
             ]
-        return level[0].compute(optimize_graph=False)
+        return level[0].compute(optimize_graph=False).content
 
     def map(self, compute: Callable[..., Any], *args: Any) -> Any:
         pieces = Call(compute, *args).on_each(self._blocks)
@@ -90,8 +105,16 @@ def join_lazily(pieces: list[Any], lengths: list[Any], example: Any) -> Any:
     return da.concatenate(chunks)
 
 
-def _merge_in_order(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
-    return functools.reduce(merge, summaries)
+def _unwrap(pickled: bytes) -> Parcel:
+    return Parcel(cloudpickle.loads(pickled))
+
+
+def _summarise(block: Block, summarise: Callable[..., Any], args: tuple[Any, ...]) -> Parcel:
+    return Parcel(summarise(block, *args))
+
+
+def _merge_in_order(merge: Callable[[Any, Any], Any], *summaries: Parcel) -> Parcel:
+    return Parcel(functools.reduce(merge, (summary.content for summary in summaries)))
 
 
 def _outline(block: Block) -> Block:

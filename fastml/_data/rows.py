@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
+from fastml._data.features import as_features
 from fastml._ext.checks import require_finite
 from fastml._typing import Array, Matrix
 
@@ -35,7 +36,7 @@ class Block:
     scratch: dict[str, Any] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.X, self.y, self.weight, self.start)
+        return _received, (self.X, self.y, self.weight, self.start)
 
     @property
     def n_rows(self) -> int:
@@ -44,6 +45,12 @@ class Block:
     def select(self, picks: Array | slice, start: int = 0) -> "Block":
         y, weight = (None if part is None else part[picks] for part in (self.y, self.weight))
         return Block(self.X[picks], y, weight, start)
+
+
+def _received(X: Matrix, y: Any, weight: Array | None, start: int) -> Block:
+    """Arrays may come off the wire unaligned."""
+    y, weight = (None if part is None else np.require(part, None, "A") for part in (y, weight))
+    return Block(as_features(X), y, weight, start)
 
 
 def stack(parts: list[Any]) -> Any:

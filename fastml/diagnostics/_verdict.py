@@ -11,12 +11,15 @@ from fastml._typing import Array
 HEADROOM = 0.01, 0.06  # a reference's lead that matters: half the model's error, within these
 WIDE_GAP = 0.3  # training over validation skill: overfitting even if no reference does better
 TRAINING_SHARE = 0.25  # of the reference's lead that must show on the training rows to be bias
+WORST_SKILL = -1.0
 NO_SIGNAL = 0.05
 TOO_NOISY = 0.08  # standard error above which "no fault found" says little
 
 
 def judge(train: Array, validation: Array, reference: Array) -> tuple[str, str]:
     """The verdict and its reason, from each fold's skill."""
+    # One fold's wild miss would otherwise swell the standard error and hide the others.
+    train, validation = np.maximum(train, WORST_SKILL), np.maximum(validation, WORST_SKILL)
     lead, gap = reference - validation, train - validation
     margin = np.clip((1 - validation.mean()) / 2, *HEADROOM)
     if _clearly_above(lead, margin):

@@ -41,7 +41,7 @@ def test_labels_without_signal_are_not_called_underfitting(rng):
 
 def test_noisy_folds_allow_no_verdict():
     validation = np.array([0.1, 0.9, 0.3, 0.8, 0.2])
-    assert judge(np.full(5, 0.6), validation, validation[::-1] + 0.1)[0] == "inconclusive"
+    assert judge(np.full(5, 0.6), validation, np.full(5, 0.55))[0] == "inconclusive"
 
 
 def test_sorted_labels_reach_every_point_of_the_curve():

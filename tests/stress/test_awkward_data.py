@@ -29,6 +29,8 @@ SCALE_FREE = [*UNIT_FREE, "KMeans", "MiniBatchKMeans", "GaussianMixture", "SVC",
 SCALE_FREE += ["KNeighborsClassifier", "KNeighborsRegressor"]
 # Two routes to a hinge-type optimum agree only to about the root of the certified gap.
 TOLERANCE = {"LinearSVC": 0.01, "LinearSVR": 0.03, "SVC": 0.01, "SVR": 0.01}
+# From NumPy, LAPACK or a kernel: they mean that no check of ours explained the cause.
+ACCIDENTS = ["broadcast", "zero-size", "NaN", "Buffer", "Singular matrix", "leading minor", "SVD"]
 
 
 def fitted_outputs(name, X, y, **params):
@@ -43,8 +45,7 @@ def assert_finite_or_refused(name, X, y):
     try:
         results = fitted_outputs(name, X, y)
     except ValueError as error:
-        assert not isinstance(error, np.linalg.LinAlgError)
-        assert not any(word in str(error) for word in ("broadcast", "zero-size", "NaN", "Buffer"))
+        assert not any(words in str(error) for words in ACCIDENTS)
     else:
         assert not any(np.isnan(values).any() for values in results.values())
 
@@ -171,3 +172,18 @@ def test_the_thread_count_changes_no_bit(name):
         with threadpool_limits(n_threads, "openmp"):
             results.append(outputs(make(name).fit(X, y), X[:2000]))
     assert_same(*results)
+
+
+@every
+@pytest.mark.parametrize("kind", [int, np.float32, np.int64])
+def test_a_number_may_be_of_any_type(name, kind):
+    X, y = dataset(name)
+    for key, default in make(name).get_params().items():
+        value = 1.0 if type(default) is float else default
+        castable = type(default) is float or (type(default) is int and kind is np.int64)
+        if castable and make(name)._rules[key].accepts(value):
+            try:
+                expected = fitted_outputs(name, X, y, **{key: value})
+            except ValueError:  # the value itself makes no sense here
+                continue
+            assert_same(fitted_outputs(name, X, y, **{key: kind(value)}), expected, 1e-5)

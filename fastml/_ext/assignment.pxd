@@ -9,31 +9,35 @@ from .simd cimport Vec, inlined, intp, splat, vmax, vmin, where_less
 cdef class Assignment(CenterJob):
     cdef readonly object labels
     cdef int* label
-    cdef float* bounds  # NULL where only one call will be made; zeros prove nothing
-    cdef intp n_bounds, height, rows_per_task
+    cdef float* bounds  # NULL where only one call will be made
+    cdef bint is_fresh  # no label or bound is known
+    cdef intp bounds_per_row, height, rows_per_task
     cdef atomic[intp] n_moved
 
     cdef Rounding rounding
+    cdef bint wants_raw, is_raw  # whether the frame may be, and is, no shift and a scale of 1
     cdef double scale
     cdef double* scales  # the scale, once for each column
-    cdef const double* shift
-    cdef float* packed  # the shifted and scaled centres: (k, stride), or (d, width) if X is sparse
+    cdef double* shift  # NULL if X is sparse
+    cdef float* packed  # -2 times the centres in that frame: (width, stride); (d, width) for CSR
     cdef float* center_terms  # what their squared lengths add to the lower bounds
     cdef float* drift  # how far each has moved since the last call, at most
-    cdef intp width  # k, rounded up to whole vectors
+    cdef intp width  # k, rounded up to whole vectors and tiles
 
     cdef int set_up(self, X, intp k) except -1
     cdef int cut_tasks(self, intp height, intp bounds_per_row) except -1
     # Override. Gets ready for a pass, and returns the bytes of scratch that a task needs.
     cdef intp prepare(self) except -1
+    # Tasks call this first. Where nothing is known, it sets zeros, which prove nothing.
+    cdef void clear(self, intp start, intp stop) noexcept nogil
     # Bounds, from an exact squared distance.
     cdef float above(self, double squared) noexcept nogil
     cdef float below(self, double squared) noexcept nogil
 
     cdef double row_work(self) noexcept
     cdef int pack(self) except -1
-    cdef double choose_shift(self) noexcept
-    cdef int choose_scale(self, double spread) except -1
+    cdef int choose_frame(self) except -1
+    cdef bint is_near_origin(self, intp middle) noexcept
     cdef void measure_drift(self, const double* previous) noexcept
 
 

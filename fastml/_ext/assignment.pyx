@@ -8,27 +8,29 @@ distances are never computed again. Bounds are in units of 1 / scale.
 import numpy as np
 
 from libc.math cimport frexp, isfinite, ldexp, sqrt
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
-from .centers cimport batch_bytes, data_of, exact_distance, read_rows
+from .centers cimport batch_bytes, data_of, exact_distance, read_rows, squared_length
 from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, load_panel, load_rows, values_per_row
 from .screening cimport grown, rounding_of, shrunk
 from .simd cimport FLOAT_LANES, ceil_div, round_up
 from .threads cimport carve
 
-cdef object zeros = np.zeros, INT32 = np.dtype(np.int32)
+cdef object empty = np.empty, INT32 = np.dtype(np.int32)
 
 cdef double MAX_TASK_ROWS = 4096  # their labels and bounds stay in L1
-cdef double TASK_WORK = 1 << 24  # keeps a task to milliseconds, for Ctrl-C
-cdef double SCALE_RANGE = 1 << 16  # the centres' spread may change this much before bounds restart
+cdef double TASK_WORK = 1 << 25  # keeps a task to milliseconds, for Ctrl-C
+# All that is known is dropped once the centres' spread has changed by this factor, or the origin's
+# squared distance from them is this many times that spread's square.
+cdef double SCALE_RANGE = 1 << 16, SHIFT_RANGE = 9
 
 
 cdef class Assignment(CenterJob):
     """The labels of X's rows, kept up to date as the centres move."""
 
     def update(self, centers):
-        """Relabel the rows, and return how many labels changed. Keeps a reference to centers."""
+        """Relabel the rows, and return how many may have moved. Keeps a reference to centers."""
         previous = self.centers_object
         self.set_centers(centers)
         if self.centers_object is previous:
@@ -40,7 +42,8 @@ cdef class Assignment(CenterJob):
         cdef intp n = self.X.n_rows
         self.run(ceil_div(n, self.rows_per_task), n * self.row_work(), self.prepare())
         self.require_finite_distances()
-        return self.n_moved.load()
+        n_moved, self.is_fresh = n if self.is_fresh else self.n_moved.load(), False
+        return n_moved
 
     cdef int set_up(self, X, intp k) except -1:
         self.bind(X, k)
@@ -48,15 +51,21 @@ cdef class Assignment(CenterJob):
         if self.X.sparse:
             for i in range(self.X.n_rows):
                 n_terms = max(n_terms, <intp>self.X.indptr[i + 1] - self.X.indptr[i])
-        self.rounding, self.width = rounding_of(n_terms), round_up(k, FLOAT_LANES)
-        self.labels = zeros(self.X.n_rows, INT32)
+        self.rounding = rounding_of(n_terms)
+        self.width = round_up(k, FLOAT_LANES if self.X.sparse else 16)
+        self.labels = empty(self.X.n_rows, INT32)
         self.label = <int*>data_of(self.labels)
-        cdef intp n_packed = self.d * self.width if self.X.sparse else k * self.stride
-        cdef char* memory = <char*>self.reserve(4 * (n_packed + 2 * self.width) + 8 * self.d + 256)
+        cdef intp n_packed = self.width * (self.d if self.X.sparse else self.stride)
+        cdef char* memory = <char*>self.reserve(4 * (n_packed + 2 * self.width) + 16 * self.d + 256)
         self.packed = <float*>carve(&memory, 4 * n_packed)
         self.center_terms = <float*>carve(&memory, 4 * self.width)
         self.drift = <float*>carve(&memory, 4 * self.width)
         self.scales = <double*>memory
+        if not self.X.sparse:
+            self.shift = self.scales + self.d
+        if not self.X.sparse:
+            memset(self.packed + k * self.stride, 0, (self.width - k) * self.stride * sizeof(float))
+        memset(self.drift, 0, k * sizeof(float))
         for i in range(k, self.width):
             self.center_terms[i] = INFINITY
         return 0
@@ -65,11 +74,21 @@ cdef class Assignment(CenterJob):
         cdef intp n = self.X.n_rows
         cdef double work = self.row_work()
         cdef double rows = min(<double>MAX_TASK_ROWS, TASK_WORK / work, max(n / 8.0, 3e4 / work))
-        self.height, self.rows_per_task = height, round_up(<intp>rows + 1 - (rows >= 1), height)
-        self.n_bounds = bounds_per_row * round_up(n, height)
+        self.height, self.rows_per_task = height, round_up(max(<intp>rows, 1), height)
+        self.bounds_per_row = bounds_per_row
         if bounds_per_row:
-            self.bounds = <float*>self.reserve(self.n_bounds * sizeof(float))
+            self.bounds = <float*>self.reserve(4 * bounds_per_row * round_up(n, height))
         return 0
+
+    cdef void clear(self, intp start, intp stop) noexcept nogil:
+        cdef intp per_row = self.bounds_per_row
+        if self.is_fresh:
+            memset(self.label + start, 0, (stop - start) * sizeof(int))
+            if self.bounds:
+                memset(
+                    self.bounds + start * per_row, 0,
+                    round_up(stop - start, self.height) * per_row * sizeof(float),
+                )
 
     cdef double row_work(self) noexcept:
         return values_per_row(&self.X) * (1 + self.k / 8.0) + self.k
@@ -81,11 +100,15 @@ cdef class Assignment(CenterJob):
         cdef Matrix centers = as_matrix(self.centers_object)
         cdef double length
         cdef intp j
-        self.choose_scale(self.choose_shift())
+        self.choose_frame()
+        for j in range(self.d):
+            self.scales[j] = -2 * self.scale
         if self.X.sparse:
             load_panel(&centers, NULL, 0, self.k, NULL, self.scales, self.packed, self.width)
         else:
             load_rows(&centers, NULL, 0, self.k, self.shift, self.scales, self.packed, self.stride)
+        for j in range(self.d):
+            self.scales[j] = self.scale
         for j in range(self.k):
             length = self.norms[j] if self.X.sparse else squared_distance(
                 self.centers + j * self.d, self.shift, self.d
@@ -93,15 +116,16 @@ cdef class Assignment(CenterJob):
             self.center_terms[j] = length * self.scale * self.scale * (1 - self.rounding.error)
         return 0
 
-    cdef double choose_shift(self) noexcept:
-        """Take the centre nearest to their mean, which an outlier cannot drag away from the rest.
+    cdef int choose_frame(self) except -1:
+        """Put the origin among the centres and their spread near 1, unless that is roughly so.
 
-        Returns the largest squared length among the centres, roughly, after the shift.
+        The origin is the centre nearest to their mean, which an outlier cannot drag away.
         """
-        cdef double* mean = self.scales  # until choose_scale fills it
+        cdef intp j, c, d = self.d, middle = 0
+        cdef double* mean = self.scales  # which pack fills afterwards
         cdef double distance, nearest = INFINITY, spread = 0
-        cdef intp j, c, d = self.d
-        if not self.X.sparse:
+        cdef int exponent
+        if self.shift:
             memset(mean, 0, d * sizeof(double))
             for j in range(self.k):
                 for c in range(d):
@@ -109,30 +133,34 @@ cdef class Assignment(CenterJob):
             for c in range(d):
                 mean[c] /= self.k
         for j in range(self.k):
-            distance = self.norms[j] if self.X.sparse else squared_distance(
-                self.centers + j * d, mean, d
-            )
-            if not isfinite(distance):
-                return INFINITY
-            if distance < nearest and not self.X.sparse:
-                nearest, self.shift = distance, self.centers + j * d
+            distance = squared_distance(self.centers + j * d, mean, d) if self.shift else self.norms[j]
+            self.overflowed |= not isfinite(4 * distance)
+            if distance < nearest:
+                nearest, middle = distance, j
             spread = max(spread, distance)
-        return spread
-
-    cdef int choose_scale(self, double spread) except -1:
-        cdef int exponent
-        cdef intp c
-        self.overflowed = not isfinite(4 * spread)
         self.require_finite_distances()
         frexp(spread, &exponent)
         cdef double scale = ldexp(1, -max(exponent, -960) // 2)
-        if not scale / SCALE_RANGE < self.scale < scale * SCALE_RANGE:
-            if self.scale and self.bounds:
-                memset(self.bounds, 0, self.n_bounds * sizeof(float))
-            self.scale = scale
-        for c in range(self.d):
-            self.scales[c] = self.scale
+        cdef bint suits = scale / SCALE_RANGE < self.scale < scale * SCALE_RANGE
+        if suits and self.shift != NULL and spread > 0:
+            suits = squared_distance(self.shift, mean, d) <= SHIFT_RANGE * spread
+        if not suits:
+            self.is_raw = self.wants_raw and abs(exponent) < 30 and self.is_near_origin(middle)
+            self.scale, self.is_fresh, self.wants_raw = 1 if self.is_raw else scale, True, False
+            if self.is_raw:
+                memset(self.shift, 0, d * sizeof(double))
+            elif self.shift:
+                memcpy(self.shift, self.centers + middle * d, d * sizeof(double))
         return 0
+
+    cdef bint is_near_origin(self, intp middle) noexcept:
+        """Whether a centre is not much farther from the origin than from two other centres."""
+        cdef const double* center = self.centers + middle * self.d
+        cdef double gap = INFINITY
+        cdef intp j
+        for j in range(middle + 1, middle + 3):
+            gap = min(gap, squared_distance(center, self.centers + j % self.k * self.d, self.d))
+        return squared_length(center, self.d) <= SHIFT_RANGE * gap
 
     cdef void measure_drift(self, const double* previous) noexcept:
         cdef intp j, d = self.d
@@ -167,7 +195,7 @@ def nearest_directly(X, centers):
     cdef _Direct job = _Direct()
     job.bind(X, len(centers))
     job.set_centers(centers)
-    labels = zeros(job.X.n_rows, INT32)
+    labels = empty(job.X.n_rows, INT32)
     job.label = <int*>data_of(labels)
     job.run(job.X.n_rows, 0, batch_bytes(job, 1))
     job.require_finite_distances()

@@ -1,6 +1,8 @@
+from libc.stdint cimport uint64_t
+
 from .distance cimport squared_distance
-from .matrix cimport Matrix, load_rows
-from .simd cimport intp
+from .matrix cimport Matrix, load_rows, value_bytes
+from .simd cimport inlined, intp, lowest_bit, prefetch
 from .threads cimport Job
 
 
@@ -17,8 +19,10 @@ cdef class CenterJob(Job):
     cdef int bind(self, object X, intp k) except -1
     # Keeps a reference, so the caller must not write to the array afterwards.
     cdef int set_centers(self, object centers) except -1
-    # Aligned zeros that live as long as the job.
+    # Aligned memory that lives as long as the job. Write to it before reading it, even zeros:
+    # a fresh page that is read first faults twice, and stalls the other threads.
     cdef void* reserve(self, intp n_bytes) except NULL
+    cdef void* reserve_zeros(self, intp n_bytes) except NULL
     cdef int require_finite_distances(self) except -1
     cdef double sparse_distance(self, intp i, intp j) noexcept nogil
 
@@ -27,6 +31,8 @@ cdef class CenterJob(Job):
 cdef void* data_of(object array) except? NULL
 cdef const int* as_labels(object labels, intp n_rows, intp k) except? NULL
 cdef const double* as_weights(object weight, intp n_rows) except? NULL  # NULL for None
+
+cdef double squared_length(const double* a, intp d) noexcept nogil
 
 
 cdef inline intp batch_rows(CenterJob job) noexcept nogil:
@@ -44,6 +50,29 @@ cdef inline void read_rows(
     """Float64 copies of dense rows, `job.stride` apart. Sparse rows are read where they lie."""
     if not job.X.sparse:
         load_rows(&job.X, picks, start, count, NULL, NULL, out, job.stride)
+
+
+cdef inline inlined prefetch_rows(CenterJob job, const intp* picks, intp count) noexcept nogil:
+    """The first 512 bytes of each. The loaders look far enough ahead only on longer rows."""
+    cdef intp i, offset, size = value_bytes(&job.X)
+    cdef intp step = job.X.row_stride * size, last = min(job.d * size, <intp>512) - 1
+    cdef const char* data = job.X.data
+    if not job.X.sparse and job.X.col_stride == 1:
+        for i in range(count):
+            for offset from 0 <= offset < last by 64:
+                prefetch(data + picks[i] * step + offset)
+            prefetch(data + picks[i] * step + last)
+
+
+cdef inline intp list_clear_bits(uint64_t mask, intp first, intp stop, intp* out) noexcept nogil:
+    """Write first + i for each clear bit i, short of `stop`. Returns how many."""
+    cdef intp count = 0
+    mask = ~mask & (~(<uint64_t>0) >> max(<intp>0, first + 64 - stop))
+    while mask:
+        out[count] = first + lowest_bit(mask)
+        count += 1
+        mask &= mask - 1
+    return count
 
 
 cdef inline double exact_distance(CenterJob job, intp i, const double* row, intp j) noexcept nogil:

@@ -16,7 +16,7 @@ from .tiles cimport multiply
 
 from .checks import require_finite
 
-cdef object empty = np.empty, zeros = np.zeros, contiguous = np.ascontiguousarray
+cdef object empty = np.empty, contiguous = np.ascontiguousarray
 cdef object FLOAT64 = np.dtype(np.float64), BYTE = np.dtype(np.uint8)
 
 # A distance found as |x|² + |c|² - 2 x·c is recomputed if it is a smaller share of the squares
@@ -58,7 +58,7 @@ cdef const double* as_weights(object weight, intp n_rows) except? NULL:
     return &view[0]
 
 
-cdef double _squared_length(const double* a, intp d) noexcept nogil:
+cdef double squared_length(const double* a, intp d) noexcept nogil:
     cdef Vec[double] v, total = splat(0.0)
     cdef intp j
     for j from 0 <= j < d by DOUBLE_LANES:
@@ -89,13 +89,16 @@ cdef class CenterJob(Job):
         self.centers_object, self.centers = centers, <const double*>data_of(centers)
         if self.X.sparse:
             for j in range(self.k):
-                self.norms[j] = _squared_length(self.centers + j * self.d, self.d)
+                self.norms[j] = squared_length(self.centers + j * self.d, self.d)
         return 0
 
     cdef void* reserve(self, intp n_bytes) except NULL:
-        memory = zeros(n_bytes + 64, BYTE)
+        memory = empty(n_bytes + 64, BYTE)
         self._owned.append(memory)
         return <void*>round_up(<intp>data_of(memory), 64)
+
+    cdef void* reserve_zeros(self, intp n_bytes) except NULL:
+        return memset(self.reserve(n_bytes), 0, n_bytes)
 
     cdef int require_finite_distances(self) except -1:
         if self.overflowed:
@@ -119,9 +122,9 @@ cdef class CenterJob(Job):
         if gap >= CANCELLATION * self.norms[j] and isfinite(gap):
             return gap
         for position in range(X.indptr[i], X.indptr[i + 1]):
-            stored_part += _squared_length(center + column, X.indices[position] - column)
+            stored_part += squared_length(center + column, X.indices[position] - column)
             column = X.indices[position] + 1
-        return stored_part + _squared_length(center + column, self.d - column)
+        return stored_part + squared_length(center + column, self.d - column)
 
 
 cdef class _OwnDistances(CenterJob):
@@ -206,7 +209,7 @@ cdef class _AllDistances(CenterJob):
             else:
                 load_rows(&self.X, NULL, start, count, self.shift, NULL, rows, self.stride)
                 for i in range(count):
-                    lengths[i] = _squared_length(rows + i * self.stride, self.d)
+                    lengths[i] = squared_length(rows + i * self.stride, self.d)
                 multiply(
                     products, self.width, <const double*>rows, self.stride, 1,
                     <const double*>self.columns, self.width, count, self.k, self.d, False,
@@ -285,7 +288,7 @@ def all_distances(X, centers):
     cdef double work = values_per_row(&job.X) * (1 + job.k / 8.0) + 2 * job.k
     out = empty((n, job.k), X.dtype)
     job.out, job.width = as_matrix(out), round_up(job.k, DOUBLE_LANES)
-    job.lengths = <double*>job.reserve(job.width * sizeof(double))
+    job.lengths = <double*>job.reserve_zeros(job.width * sizeof(double))
     if n >= FEW_ROWS:  # otherwise every distance comes out as zero, and so is recomputed
         job.pack()
     job.rows_per_task = round_up(<intp>min(1e6 / work, n / 8.0) + 1, TRANSFORM_ROWS)

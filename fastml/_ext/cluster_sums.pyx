@@ -3,26 +3,30 @@
 import numpy as np
 
 from libc.math cimport isfinite, sqrt
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from .centers cimport (
-    CenterJob, as_labels, as_weights, batch_bytes, batch_rows, data_of, exact_distance, read_rows,
+    CenterJob, as_labels, as_weights, batch_bytes, batch_rows, data_of,
+    list_clear_bits, prefetch_rows, read_rows,
 )
 from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, stored_value, values_per_row
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, intp, lane_sum, load, load_first, muladd, round_up, splat, store,
+    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_sum, lanes_equal, load, load_first, muladd,
+    prefetch, round_up, splat, store,
 )
 from .threads cimport carve, count_parts, part_start
 
-cdef object empty = np.empty, zeros = np.zeros
+cdef object empty = np.empty
 
 # Rows far bigger than the rest leave rounding errors behind when they leave a cluster. Once the
 # inertia is this share of its peak, everything is summed afresh.
 cdef double FRESH_START = 2.0 ** -26
 
 cdef enum:
-    SCAN_ROWS = 2048
+    SCAN_ROWS = 8192
+    LABELS_AHEAD = 1024  # how far they are prefetched
     # A cluster's tally is [high (width), low (width), weight high, weight low, rows, padding].
     TALLY_EXTRAS = 8
     MEMBERS = 2
@@ -45,6 +49,12 @@ cdef inline Vec[double] _load_part(const double* values, intp count) noexcept no
     return load(values) if count >= DOUBLE_LANES else load_first(values, count)
 
 
+cdef inline unsigned _same_labels(const int* a, const int* b) noexcept nogil:
+    """One bit for each lane. Labels have 24 bits, so with those of 2.0 set they are normal floats."""
+    cdef Vec[float] two = splat(<float>2)
+    return lanes_equal(load(<const float*>a) | two, load(<const float*>b) | two)
+
+
 cdef class ClusterSums(CenterJob):
     """Sums that are updated only for the rows whose label has changed.
 
@@ -56,7 +66,7 @@ cdef class ClusterSums(CenterJob):
     cdef const double* weight
     cdef const int* labels
     cdef int* counted  # the label under which each row is in the sums
-    cdef bint is_empty
+    cdef bint is_empty, has_bad_label
     cdef double* tallies
     cdef double* part_tallies  # for all parts but the first, which adds to `tallies` itself
     cdef double* part_inertia
@@ -80,12 +90,14 @@ cdef class ClusterSums(CenterJob):
         """
         previous = self.centers_object
         self.set_centers(centers)
-        self.labels = as_labels(labels, self.X.n_rows, self.k)
+        cdef const int[::1] view = labels  # only those that changed are checked for range
+        if view.shape[0] != self.X.n_rows:
+            raise ValueError(f"Expected {self.X.n_rows} labels, got {view.shape[0]}.")
+        self.labels = &view[0]
         if not self.is_empty:
             self.inertia += self.inertia_change(<const double*>data_of(previous))
             self.move_rows(n_moved)
             if self.inertia < FRESH_START * self.peak_inertia:
-                memset(self.tallies, 0, self.k * self.tally_size * sizeof(double))
                 self.is_empty, self.inertia, self.peak_inertia = True, 0, 0
         if self.is_empty:
             self.move_rows(self.X.n_rows)
@@ -128,11 +140,13 @@ cdef class ClusterSums(CenterJob):
     cdef int move_rows(self, intp n_moved) except -1:
         cdef intp part, size = self.k * self.tally_size, n = self.X.n_rows
         cdef double work = 0.25 + 4 * (values_per_row(&self.X) + 8) * min(n_moved, n) / n
-        self.n_parts = count_parts(n, work / 4, 2 * size)
-        memory = zeros((self.n_parts - 1) * size + self.n_parts + 8)
+        self.n_parts = count_parts(n, work, size / 2)
+        memory = empty((self.n_parts - 1) * size + self.n_parts + 8)
         self.part_tallies = <double*>round_up(<intp>data_of(memory), 64)
         self.part_inertia = self.part_tallies + (self.n_parts - 1) * size
-        self.run(self.n_parts, n * work, 8 * SCAN_ROWS + batch_bytes(self, batch_rows(self)))
+        self.run(self.n_parts, n * work, 8 * min(n, <intp>SCAN_ROWS) + 64 + batch_bytes(self, batch_rows(self)))
+        if self.has_bad_label:
+            raise ValueError(f"Expected labels between 0 and {self.k - 1}.")
         for part in range(self.n_parts):
             self.inertia += self.part_inertia[part]
             if part:
@@ -155,64 +169,87 @@ cdef class ClusterSums(CenterJob):
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
-        cdef intp* picks = <intp*>carve(&scratch, 8 * SCAN_ROWS)
+        cdef intp* picks = <intp*>carve(&scratch, 8 * min(self.X.n_rows, <intp>SCAN_ROWS))
         cdef double* rows = <double*>scratch
         cdef double* tallies = self.tallies
         cdef intp first, i, count, n_picks
-        cdef double inertia = 0
+        cdef Vec[double] inertia = splat(0.0)
         if part:
             tallies = self.part_tallies + (part - 1) * self.k * self.tally_size
+        if part or self.is_empty:
+            memset(tallies, 0, self.k * self.tally_size * sizeof(double))
         while start < stop and not self.interrupted():
             n_picks = self.list_moved(start, min(start + SCAN_ROWS, stop), picks)
+            if not self.is_empty:
+                prefetch_rows(self, picks, min(batch_rows(self), n_picks))
             for first from 0 <= first < n_picks by batch_rows(self):
                 count = min(batch_rows(self), n_picks - first)
                 if self.is_empty:
                     read_rows(self, NULL, start + first, count, rows)
                 else:
+                    prefetch_rows(self, picks + first + count, min(count, n_picks - first - count))
                     read_rows(self, picks, first, count, rows)
                 for i in range(count):
-                    inertia += _move_row(self, tallies, picks[first + i], rows + i * self.stride)
+                    _move_row(self, tallies, picks[first + i], rows + i * self.stride, &inertia)
             start += SCAN_ROWS
-        self.part_inertia[part] = inertia
+        self.part_inertia[part] = lane_sum(inertia)
 
     cdef intp list_moved(self, intp start, intp stop, intp* picks) noexcept nogil:
         cdef const int* labels = self.labels
         cdef const int* counted = self.counted
-        cdef intp i, count = 0
-        cdef bint is_empty = self.is_empty
-        for i in range(start, stop):
-            picks[count] = i
-            count += is_empty | (labels[i] != counted[i])
+        cdef intp first, i, count = 0
+        cdef uint64_t same
+        for first from start <= first < stop by 64:
+            same = 0
+            if self.is_empty:
+                pass
+            elif first + 64 <= stop:
+                for i from 0 <= i < 64 by FLOAT_LANES:
+                    prefetch(labels + first + i + LABELS_AHEAD)
+                    prefetch(counted + first + i + LABELS_AHEAD)
+                    same |= <uint64_t>_same_labels(labels + first + i, counted + first + i) << i
+            else:
+                for i in range(first, stop):
+                    same |= <uint64_t>(labels[i] == counted[i]) << (i - first)
+            count += list_clear_bits(same, first, stop, picks + count)
         return count
 
 
-cdef inline double _move_row(
-    ClusterSums job, double* tallies, intp i, const double* row
+cdef inline inlined _move_row(
+    ClusterSums job, double* tallies, intp i, const double* row, Vec[double]* inertia
 ) noexcept nogil:
-    """Returns the change in the inertia."""
-    cdef double weight = job.weight[i] if job.weight else 1, change = 0
-    cdef int before = job.counted[i], after = job.labels[i]
+    cdef double weight = job.weight[i] if job.weight else 1
+    cdef int before = -1 if job.is_empty else job.counted[i], after = job.labels[i]
+    if <size_t>after >= <size_t>job.k:
+        job.has_bad_label = True
+        return
     job.counted[i] = after
-    if weight == 0:
-        return 0
-    if not job.is_empty:
-        _add_row(job, tallies + before * job.tally_size, i, row, -weight)
-        change = -exact_distance(job, i, row, before)
-    _add_row(job, tallies + after * job.tally_size, i, row, weight)
-    return weight * (change + exact_distance(job, i, row, after))
+    if weight:
+        if before >= 0:
+            _add_row(job, tallies, before, i, row, -weight, inertia)
+        _add_row(job, tallies, after, i, row, weight, inertia)
 
 
-cdef inline void _add_row(
-    ClusterSums job, double* tally, intp i, const double* row, double weight
+cdef inline inlined _add_row(
+    ClusterSums job, double* tallies, intp j, intp i, const double* row, double weight,
+    Vec[double]* inertia,
 ) noexcept nogil:
-    cdef intp c, position, width = job.width
+    """Add row i to cluster j, and its share of the inertia to the lanes of `inertia`."""
+    cdef intp c, position, width = job.width, d = job.d
+    cdef double* tally = tallies + j * job.tally_size
+    cdef const double* center = job.centers + j * d
+    cdef Vec[double] gap, squares = splat(0.0)
     if job.X.sparse:
         for position in range(job.X.indptr[i], job.X.indptr[i + 1]):
             c = job.X.indices[position]
             _add_value(tally + c, tally + width + c, weight * stored_value(&job.X, position))
+        squares = keep_first(splat(job.sparse_distance(i, j)), 1)
     else:
-        for c from 0 <= c < width by DOUBLE_LANES:
+        for c from 0 <= c < d by DOUBLE_LANES:
             _add_vector(tally + c, tally + width + c, splat(weight) * load(row + c))
+            gap = load(row + c) - _load_part(center + c, d - c)
+            squares = muladd(gap, gap, squares)
+    inertia[0] = muladd(splat(weight), squares, inertia[0])
     _add_value(tally + 2 * width, tally + 2 * width + 1, weight)
     tally[2 * width + MEMBERS] += 1 if weight > 0 else -1
 

@@ -1,197 +1,297 @@
 """Assignment with one bound for each row. Rows that it cannot settle meet all the centres."""
 
 from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
 
 from .assignment cimport Assignment, Ranking, Verdict, judge, no_ranking, rank
-from .centers cimport batch_bytes, exact_distance, read_rows
+from .centers cimport batch_bytes, exact_distance, list_clear_bits, prefetch_rows, read_rows
 from .matrix cimport load_panel, stored_value
 from .screening cimport distance_below, grown, row_term, shrunk, square_above
 from .simd cimport (
-    FLOAT_LANES, Vec, inlined, intp, lane, load, muladd, prefetch, round_up, splat, store, vsqrt,
+    FLOAT_LANES, VECTOR_REGISTERS, Vec, inlined, intp, lane, lanes_less, load, lowest_bit, muladd,
+    prefetch, round_up, splat, store, vsqrt,
 )
 from .threads cimport carve
-from .tiles cimport clear_tile, multiply
+from .tiles cimport add_tile, clear_tile
 
 cdef enum:
+    HEIGHT = 64  # rows in a panel
+    # A dense tile is two vectors of rows by this many centres, beside the rows' rankings.
+    TILE_CENTERS = VECTOR_REGISTERS // 4
+    TILE_HEIGHT = 2 * FLOAT_LANES
     SPARSE_VECTORS = 4  # of centres, summed in registers along one sparse row
+    PANELS_AHEAD = 2  # how far kept panels are prefetched
+    TRIAL_ROWS = 256  # their bounds show whether a task's other rows are worth testing
+
+# Costs in multiply-adds: of reading a value, of fetching a row out of order, and of fetching
+# each of its values where they are not adjacent.
+cdef double READING = 20, PICKING_ROW = 1200, PICKING_VALUE = 128
 
 
-cdef struct Panel:  # scratch in which each lane holds one row
-    float* values  # (d, height)
-    float* products  # (width, height)
-    float* lengths
-    double* row
+cdef struct Panel:  # each lane holds one row
+    const intp* rows  # which, or NULL for start, start + 1, ...
+    intp start
+    intp count
+    float* values  # (d, HEIGHT)
+    float* scores  # (width, HEIGHT): lower bounds on squared distances, without the row's term
+    double* exact_row
+    float[HEIGHT] lengths
+    float[HEIGHT] winners
+    float[HEIGHT] margins
 
 
 cdef class Hamerly(Assignment):
-    """One bound for each row: how much farther than its own centre all the others are."""
+    """The bound is a margin: how much farther than the row's own centre all the others are."""
 
-    cdef float* erosion  # what the last move takes off that margin, for each label
+    cdef float* erosion  # what the last move takes off the margin, for each label
+    cdef float* panels  # all of X as the first pass loaded it, or NULL
+    cdef float* float_labels  # 0, 1, 2, ...
+    cdef double pick_limit  # from this share of the rows, taking all costs less than picking
 
-    def __init__(self, X, intp k, bint bounded=True):
+    def __init__(self, X, intp k, bint bounded=True, bint keep_panels=False):
+        """`keep_panels` spares later passes the loading of dense X, for a float32 copy's memory."""
         self.set_up(X, k)
-        cdef intp per_row = k + (0 if self.X.sparse else self.d)
+        self.cut_tasks(HEIGHT, bounded)
+        if keep_panels and not self.X.sparse:
+            self.panels = <float*>self.reserve(4 * self.d * round_up(self.X.n_rows, HEIGHT))
+        cdef double cost = (k + (0 if self.panels else READING)) * (self.d + 3)
+        cdef double picking = PICKING_ROW + (self.X.col_stride != 1) * PICKING_VALUE * self.d
+        self.pick_limit = 1 if self.X.sparse else cost / (cost + picking)
         self.erosion = self.drift
-        self.cut_tasks(128 if per_row <= 32 else 64 if per_row <= 2048 else 32, bounded)
+        self.float_labels = <float*>self.reserve(self.width * sizeof(float))
+        for k in range(self.width):
+            self.float_labels[k] = k
 
     cdef intp prepare(self) except -1:
-        cdef float largest = 0, second = 0
+        cdef float largest = 0, second = 0, others
         cdef intp j
         for j in range(self.k):
             second, largest = max(second, min(self.drift[j], largest)), max(largest, self.drift[j])
         for j in range(self.k):
-            self.erosion[j] = grown(self.drift[j] + (second if self.drift[j] == largest else largest))
-        cdef intp lines = self.width + 1 + (0 if self.X.sparse else self.d)
-        return 8 * self.rows_per_task + 4 * self.height * lines + batch_bytes(self, 1) + 320
+            others = second if self.drift[j] == largest else largest
+            self.erosion[j] = grown(self.drift[j] + others)
+        cdef intp lines = self.width + (0 if self.X.sparse else self.d)
+        return 8 * self.rows_per_task + 4 * HEIGHT * lines + batch_bytes(self, 1) + 192
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp start = index * self.rows_per_task, height = self.height
-        cdef intp i, count = min(self.rows_per_task, self.X.n_rows - start), n_moved = 0
+        cdef intp start = index * self.rows_per_task, i
+        cdef intp stop = min(start + self.rows_per_task, self.X.n_rows)
         cdef intp* picks = <intp*>carve(&scratch, 8 * self.rows_per_task)
         cdef Panel panel
-        panel.products = <float*>carve(&scratch, 4 * height * self.width)
-        panel.lengths = <float*>carve(&scratch, 4 * height)
-        panel.row = <double*>carve(&scratch, batch_bytes(self, 1))
+        panel.scores = <float*>carve(&scratch, 4 * HEIGHT * self.width)
+        panel.exact_row = <double*>carve(&scratch, batch_bytes(self, 1))
         panel.values = <float*>scratch
-        cdef intp n_picks = self.erode(start, count, picks) if self.bounds else count
-        # Unless rows are contiguous, picking many of them costs more than taking them all.
-        cdef bint whole = n_picks == count or (
-            not self.X.sparse and self.X.col_stride != 1 and n_picks * 8 > count + self.k
-        )
-        if whole:
-            n_picks = count
-            for i in range(count):
-                picks[i] = start + i
-        for i from 0 <= i < n_picks by height:
+        panel.rows = NULL
+        self.clear(start, stop)
+        cdef intp n_picks = self.pick(start, stop, picks), n_moved = 0
+        cdef intp count = stop - start if n_picks < 0 else n_picks
+        prefetch_rows(self, picks, min(<intp>HEIGHT, n_picks))
+        for i from 0 <= i < count by HEIGHT:
             if self.overflowed:
                 return
-            count = min(height, n_picks - i)
-            if self.X.sparse:
-                self.multiply_sparse(picks + i, count, &panel)
-            elif whole:
-                self.multiply_dense(NULL, start + i, count, &panel)
+            panel.count = min(<intp>HEIGHT, count - i)
+            if n_picks < 0:
+                panel.start = start + i
+                if self.panels:
+                    panel.values = self.panels + panel.start * self.d
             else:
-                self.multiply_dense(picks, i, count, &panel)
-            n_moved += self.relabel(picks + i, count, &panel)
+                panel.start, panel.rows = 0, picks + i
+                prefetch_rows(self, picks + i + HEIGHT, min(<intp>HEIGHT, count - i - HEIGHT))
+            if self.X.sparse:
+                self.screen_sparse(&panel)
+            else:
+                if panel.rows or self.is_fresh or not self.panels:
+                    self.load(&panel)
+                self.screen_dense(&panel)
+            n_moved += self.record(&panel)
         self.n_moved.fetch_add(n_moved)
 
-    cdef intp erode(self, intp start, intp count, intp* picks) noexcept nogil:
-        """List the rows whose margin is used up."""
-        cdef float* margins = self.bounds
-        cdef const float* erosion = self.erosion
+    cdef intp pick(self, intp start, intp stop, intp* picks) noexcept nogil:
+        """List the rows whose margin is used up, or return -1 if all rows should be taken."""
+        if self.is_fresh or not self.bounds:
+            return -1
+        cdef intp middle = min(start + TRIAL_ROWS, stop), n_picks = self.erode(start, middle, picks)
+        if n_picks >= self.pick_limit * (middle - start):
+            return -1
+        return n_picks + self.erode(middle, stop, picks + n_picks)
+
+    cdef intp erode(self, intp start, intp stop, intp* picks) noexcept nogil:
+        cdef float[64] erosion
+        cdef Vec[float] margins
+        cdef uint64_t safe
+        cdef float* bounds = self.bounds
+        cdef const float* erosion_of = self.erosion
         cdef const int* label = self.label
-        cdef float margin
-        cdef intp i, n_picks = 0
-        for i in range(start, start + count):
-            margins[i] = margin = shrunk(margins[i]) - erosion[label[i]]
-            picks[n_picks] = i
-            n_picks += not margin > 0
+        cdef intp first, i, n_picks = 0
+        memset(erosion, 0, sizeof(erosion))
+        for first from start <= first < stop by 64:
+            for i in range(min(<intp>64, stop - first)):
+                erosion[i] = erosion_of[label[first + i]]
+            safe = 0
+            for i from 0 <= i < 64 by FLOAT_LANES:
+                margins = load(bounds + first + i) * splat(shrunk(1)) - load(&erosion[i])
+                store(bounds + first + i, margins)
+                safe |= <uint64_t>lanes_less(splat(<float>0), margins) << i
+            n_picks += list_clear_bits(safe, first, stop, picks + n_picks)
         return n_picks
 
-    cdef void multiply_dense(
-        self, const intp* picks, intp start, intp count, Panel* panel
-    ) noexcept nogil:
-        cdef intp i, c, height = self.height
-        cdef Vec[float] v, length
-        load_panel(&self.X, picks, start, count, self.shift, self.scales, panel.values, height)
-        for i from 0 <= i < count by FLOAT_LANES:
-            length = splat(<float>0)
-            for c in range(self.d):
-                v = load(panel.values + c * height + i)
-                length = muladd(v, v, length)
-            store(panel.lengths + i, length)
-        multiply(
-            panel.products, height, <const float*>self.packed, self.stride, 1,
-            <const float*>panel.values, height, self.k, count, self.d, False,
+    cdef void load(self, Panel* panel) noexcept nogil:
+        cdef intp j, last_vector = round_up(panel.count, TILE_HEIGHT) - FLOAT_LANES
+        if panel.count <= last_vector:  # the loader pads to one vector only
+            for j in range(self.d):
+                store(panel.values + j * HEIGHT + last_vector, splat(<float>0))
+        load_panel(
+            &self.X, panel.rows, panel.start, panel.count, self.shift, self.scales, panel.values,
+            HEIGHT,
         )
 
-    cdef void multiply_sparse(self, const intp* picks, intp count, Panel* panel) noexcept nogil:
+    cdef void screen_dense(self, Panel* panel) noexcept nogil:
+        cdef Ranking[2] rankings
+        cdef Vec[float] lengths[2]
+        cdef Vec[float] values
+        cdef const float* column
+        cdef intp first, j, v, k = self.k
+        cdef intp ahead = PANELS_AHEAD * HEIGHT * self.d if self.panels and not panel.rows else 0
+        for first from 0 <= first < panel.count by TILE_HEIGHT:
+            clear_tile(&lengths[0], 2)
+            for j in range(self.d):
+                for v in range(2):
+                    column = panel.values + j * HEIGHT + first + v * FLOAT_LANES
+                    prefetch(column + ahead)
+                    values = load(column)
+                    lengths[v] = muladd(values, values, lengths[v])
+            rankings[0] = rankings[1] = no_ranking()
+            j = 0
+            while k - j > TILE_CENTERS // 2:
+                _dense_tile(self, panel, first, j, TILE_CENTERS, rankings)
+                j += TILE_CENTERS
+            if j < k:
+                _dense_tile(self, panel, first, j, TILE_CENTERS // 2, rankings)
+            for v in range(2):
+                _certify(self, panel, first + v * FLOAT_LANES, rankings[v], lengths[v])
+
+    cdef void screen_sparse(self, Panel* panel) noexcept nogil:
+        cdef Ranking ranking
         cdef intp i, j, vectors
-        for i in range(round_up(count, FLOAT_LANES)):
+        for i in range(round_up(panel.count, FLOAT_LANES)):
             j = 0
             while j < self.width:
                 vectors = (self.width - j) // FLOAT_LANES
                 if vectors >= SPARSE_VECTORS:
-                    _sparse_tile(self, picks[i] if i < count else -1, i, &j, SPARSE_VECTORS, panel)
+                    _sparse_tile(self, panel, i, &j, SPARSE_VECTORS)
                 elif vectors >= 2:
-                    _sparse_tile(self, picks[i] if i < count else -1, i, &j, 2, panel)
+                    _sparse_tile(self, panel, i, &j, 2)
                 else:
-                    _sparse_tile(self, picks[i] if i < count else -1, i, &j, 1, panel)
+                    _sparse_tile(self, panel, i, &j, 1)
+        for i from 0 <= i < panel.count by FLOAT_LANES:
+            ranking = no_ranking()
+            for j in range(self.k):
+                rank(&ranking, load(panel.scores + j * HEIGHT + i), splat(<float>j))
+            _certify(self, panel, i, ranking, load(&panel.lengths[i]))
 
-    cdef intp relabel(self, const intp* picks, intp count, Panel* panel) noexcept nogil:
-        cdef float[FLOAT_LANES] winners, margins, ceilings
-        cdef const float* center_terms = self.center_terms
-        cdef const float* products
-        cdef int* label = self.label
-        cdef float* bounds = self.bounds
-        cdef Vec[float] term, ceiling, score
-        cdef Ranking ranking
-        cdef intp first, i, j, k = self.k, height = self.height, n_moved = 0
-        cdef int winner
-        for first from 0 <= first < count by FLOAT_LANES:
-            ranking, products = no_ranking(), panel.products + first
-            for j in range(k):
-                score = muladd(load(products + j * height), splat(<float>-2), splat(center_terms[j]))
-                rank(&ranking, score, splat(<float>j))
-            term = row_term(load(panel.lengths + first), self.rounding)
-            ceiling = square_above(ranking.best + term, term, self.rounding)
-            store(winners, ranking.label)
-            store(margins, distance_below(ranking.second + term) - vsqrt(ceiling))
-            store(ceilings, ceiling)
-            for i in range(min(<intp>FLOAT_LANES, count - first)):
-                winner = <int>winners[i]
-                if not margins[i] > 0:
-                    winner = self.decide(
-                        picks[first + i], products + i, lane(term, i), ceilings[i], panel.row,
-                        &margins[i],
-                    )
-                n_moved += label[picks[first + i]] != winner
-                label[picks[first + i]] = winner
-                if bounds:
-                    bounds[picks[first + i]] = margins[i]
-        return n_moved
-
-    cdef int decide(
-        self, intp i, const float* products, float term, float ceiling, double* row, float* margin
-    ) noexcept nogil:
+    cdef void decide(self, Panel* panel, intp i, float term, float ceiling) noexcept nogil:
         """Compare exactly the centres whose lower bound is not above the winner's `ceiling`."""
         cdef Verdict verdict = Verdict(INFINITY, INFINITY, 0)
         cdef float lower, rest = INFINITY
-        cdef intp j
-        read_rows(self, NULL, i, 1, row)
+        cdef intp j, row = _row_in(panel, i)
+        read_rows(self, NULL, row, 1, panel.exact_row)
         for j in range(self.k):
-            lower = self.center_terms[j] - <float>2 * products[j * self.height] + term
+            lower = panel.scores[j * HEIGHT + i] + term
             if lower > ceiling:
                 rest = min(rest, lower)
             else:
-                judge(&verdict, exact_distance(self, i, row, j), j)
+                judge(&verdict, exact_distance(self, row, panel.exact_row, j), j)
         if verdict.best == INFINITY:
             self.overflowed = True
         rest = min(lane(distance_below(splat(rest)), 0), self.below(verdict.second))
-        margin[0] = rest - self.above(verdict.best)
-        return verdict.label
+        panel.winners[i], panel.margins[i] = verdict.label, rest - self.above(verdict.best)
+
+    cdef int record(self, const Panel* panel) noexcept nogil:
+        """Keep the panel's labels and margins. Returns how many labels changed."""
+        cdef int* label = self.label + panel.start
+        cdef float* bounds = self.bounds
+        cdef const intp* rows = panel.rows
+        cdef intp i, count = panel.count
+        cdef int winner, n_moved = 0
+        if rows:
+            for i in range(count):
+                winner = <int>panel.winners[i]
+                n_moved += label[rows[i]] != winner
+                label[rows[i]], bounds[rows[i]] = winner, panel.margins[i]
+            return n_moved
+        for i in range(count):
+            winner = <int>panel.winners[i]
+            n_moved += label[i] != winner
+            label[i] = winner
+        if bounds:
+            memcpy(bounds + panel.start, panel.margins, sizeof(panel.margins))
+        return n_moved
+
+
+cdef inline intp _row_in(const Panel* panel, intp i) noexcept nogil:
+    return panel.rows[i] if panel.rows else panel.start + i
+
+
+cdef inline inlined _dense_tile(
+    Hamerly job, Panel* panel, intp first, intp j, int n_centers, Ranking* rankings
+) noexcept nogil:
+    cdef Vec[float] sums[2 * TILE_CENTERS]
+    cdef const float* terms = job.center_terms + j
+    cdef const float* labels = job.float_labels + j
+    cdef float* scores = panel.scores + j * HEIGHT + first
+    cdef int c, v
+    for c in range(n_centers):
+        sums[2 * c] = sums[2 * c + 1] = splat(terms[c])
+    add_tile(
+        &sums[0], n_centers, 2, <const float*>job.packed + j * job.stride, job.stride, 1,
+        <const float*>panel.values + first, HEIGHT, job.d,
+    )
+    for c in range(n_centers):
+        for v in range(2):
+            store(scores + c * HEIGHT + v * FLOAT_LANES, sums[2 * c + v])
+            rank(&rankings[v], sums[2 * c + v], splat(labels[c]))
 
 
 cdef inline inlined _sparse_tile(
-    Hamerly job, intp row, intp slot, intp* first, int vectors, Panel* panel
+    Hamerly job, Panel* panel, intp i, intp* first, int vectors
 ) noexcept nogil:
-    """Products of one row, or of zeros if it is -1, with the next few vectors of centres."""
+    """Scores of one row, which is zero past the panel's end, for the next few centres."""
     cdef Vec[float] sums[SPARSE_VECTORS]
     cdef float[SPARSE_VECTORS * FLOAT_LANES] products
     cdef const float* column
     cdef float value, length = 0
-    cdef intp position, v
+    cdef intp position, v, row, j = first[0]
     clear_tile(&sums[0], vectors)
-    if row >= 0:
+    if i < panel.count:
+        row = _row_in(panel, i)
         for position in range(job.X.indptr[row], job.X.indptr[row + 1]):
             value = stored_value(&job.X, position) * job.scale
-            column = job.packed + job.X.indices[position] * job.width + first[0]
+            column = job.packed + job.X.indices[position] * job.width + j
             length += value * value
             for v in range(vectors):
                 sums[v] = muladd(splat(value), load(column + v * FLOAT_LANES), sums[v])
     for v in range(vectors):
         store(products + v * FLOAT_LANES, sums[v])
-    for v in range(min(<intp>vectors * FLOAT_LANES, job.k - first[0])):
-        panel.products[(first[0] + v) * job.height + slot] = products[v]
-    panel.lengths[slot] = length
+    for v in range(min(<intp>vectors * FLOAT_LANES, job.k - j)):
+        panel.scores[(j + v) * HEIGHT + i] = job.center_terms[j + v] + products[v]
+    panel.lengths[i] = length
     first[0] += vectors * FLOAT_LANES
+
+
+cdef inline inlined _certify(
+    Hamerly job, Panel* panel, intp first, Ranking ranking, Vec[float] lengths
+) noexcept nogil:
+    """Fill in a vector of winners and margins, in float64 where float32 leaves any doubt."""
+    cdef Vec[float] term = row_term(lengths, job.rounding)
+    cdef Vec[float] ceiling = square_above(ranking.best + term, term, job.rounding)
+    cdef Vec[float] margins = distance_below(ranking.second + term) - vsqrt(ceiling)
+    cdef unsigned doubtful = lanes_less(splat(<float>0), margins) ^ ((1 << FLOAT_LANES) - 1)
+    cdef int i
+    store(&panel.winners[first], ranking.label)
+    store(&panel.margins[first], margins)
+    while doubtful:
+        i = lowest_bit(doubtful)
+        doubtful &= doubtful - 1
+        if first + i < panel.count:
+            job.decide(panel, first + i, lane(term, i), lane(ceiling, i))

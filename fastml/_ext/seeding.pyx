@@ -238,7 +238,7 @@ def plus_plus(X, weight, intp k, intp n_trials, uint64_t seed):
     job.weight = as_weights(weight, n)
     job.n_slots, job.n_chunks = round_up(n_trials + 1, 8), ceil_div(n, CHUNK_ROWS)
     cdef intp scratch_bytes = 8 * CHUNK_ROWS * (job.n_slots + min(job.d, <intp>DEPTH))
-    cdef char* memory = <char*>job.reserve(
+    cdef char* memory = <char*>job.reserve_zeros(
         8 * job.n_chunks * (CHUNK_ROWS + job.n_slots + 1) + 8 * job.n_slots * (job.stride + 2)
         + scratch_bytes + 64
     )

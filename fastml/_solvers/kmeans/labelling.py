@@ -1,10 +1,12 @@
 """Labelling one block's rows, and what the block remembers to make that cheap next time."""
 
+import math
+
 import numpy as np
 
 from fastml._data.rows import Block
 from fastml._ext.assignment import Assignment, nearest_directly
-from fastml._ext.centers import inertia
+from fastml._ext.centers import all_distances, inertia
 from fastml._ext.cluster_sums import ClusterSums
 from fastml._ext.hamerly import Hamerly
 from fastml._ext.yinyang import Yinyang
@@ -14,8 +16,12 @@ FEW_ROWS = 4  # fewer are compared directly: packing the centres would cost more
 # Bounds for groups of centres pay for their upkeep only with this many centres, on rows this
 # long, and where one row's distances cost this many multiply-adds.
 GROUP_MIN_CENTERS, GROUP_MIN_FEATURES, GROUP_MIN_WORK = 48, 24, 6000
-# They may take this share of X's memory, and this many bytes.
-GROUP_SHARE, GROUP_BYTES = 0.25, 2**30
+GROUP_SHARE = 0.25  # of X's memory, which they may take
+GROUP_UNIT = 16  # centres in the widest vector
+# With no more multiply-adds than this for each row, reading X is most of a pass, so a float32
+# copy of float64 rows pays.
+PANELS_MAX_WORK = 1024
+MAX_BYTES = 2**28  # for those bounds or that copy, since X may be a file larger than memory
 
 
 class Tracker:
@@ -25,15 +31,18 @@ class Tracker:
     then leaves nothing behind.
     """
 
-    def __init__(self, block: Block, k: int) -> None:
-        self.k = k
-        self.assignment = _bounded_assignment(block.X, k)
-        self.sums = ClusterSums(block.X, block.weight, k)
+    def __init__(self, block: Block, centers: Array) -> None:
+        self.k = len(centers)
+        self.assignment = _bounded_assignment(block.X, centers)
+        self.sums = ClusterSums(block.X, block.weight, self.k)
 
     @classmethod
-    def take(cls, block: Block, k: int) -> "Tracker":
+    def take(cls, block: Block, centers: Array, afresh: bool = False) -> "Tracker":
         tracker: Tracker | None = block.scratch.pop("k-means", None)
-        return tracker if tracker is not None and tracker.k == k else cls(block, k)
+        if tracker is None or tracker.k != len(centers) or afresh:
+            del tracker  # frees its memory first
+            return cls(block, centers)
+        return tracker
 
     def keep(self, block: Block) -> None:
         block.scratch["k-means"] = self
@@ -61,11 +70,25 @@ def block_inertia(block: Block, centers: Array) -> float:
     return inertia(block.X, centers, nearest_labels(block, centers), block.weight)
 
 
-def _bounded_assignment(X: Matrix, k: int) -> Assignment:
-    n_rows, d = X.shape
+def _bounded_assignment(X: Matrix, centers: Array) -> Assignment:
+    k, d = centers.shape
     pays = k >= GROUP_MIN_CENTERS and d >= GROUP_MIN_FEATURES and k * d >= GROUP_MIN_WORK
     if pays and isinstance(X, np.ndarray):
-        max_groups = int(min(GROUP_SHARE * X.nbytes, GROUP_BYTES)) // (4 * n_rows)
+        max_groups = int(min(GROUP_SHARE * X.nbytes, MAX_BYTES)) // (4 * len(X))
         if max_groups > 2:
-            return Yinyang(X, k, max_groups)
-    return Hamerly(X, k)
+            return Yinyang(X, _spatial_order(centers, np.arange(k)), max_groups)
+    keep_panels = X.dtype == np.float64 and k * d <= PANELS_MAX_WORK and 4 * X.size <= MAX_BYTES
+    return Hamerly(X, k, True, keep_panels)
+
+
+def _spatial_order(centers: Array, labels: Array) -> list[int]:
+    """Halve the centres again and again, across the line between two that lie far apart."""
+    if len(labels) <= GROUP_UNIT:
+        return list(labels.tolist())
+    points = centers[labels]
+    one_end = all_distances(points, points[:1]).argmax()
+    from_one_end = all_distances(points, points[[one_end]])[:, 0]
+    from_other_end = all_distances(points, points[[from_one_end.argmax()]])[:, 0]
+    labels = labels[np.argsort(from_one_end**2 - from_other_end**2)]
+    half = GROUP_UNIT * math.ceil(len(labels) / GROUP_UNIT / 2)
+    return _spatial_order(centers, labels[:half]) + _spatial_order(centers, labels[half:])

@@ -82,8 +82,8 @@ def _iterate(
     centers = np.ascontiguousarray(centers, np.float64)
     losses = []
     converged = cancelled = False
-    for _ in progress.iterations(max_iter):
-        sums, weights, loss = rows.reduce(_summarise, centers, merge=add_each)
+    for iteration in progress.iterations(max_iter):
+        sums, weights, loss = rows.reduce(_summarise, centers, iteration == 1, merge=add_each)
         refilled = None
         if np.count_nonzero(weights) < len(weights):
             refilled = reseed(rows, centers, np.flatnonzero(weights == 0))
@@ -103,8 +103,8 @@ def _iterate(
     return Clustering(centers, loss, int(np.count_nonzero(weights)), losses, converged, cancelled)
 
 
-def _summarise(block: Block, centers: Array) -> tuple[Array, Array, float]:
-    tracker = Tracker.take(block, len(centers))
+def _summarise(block: Block, centers: Array, is_start: bool) -> tuple[Array, Array, float]:
+    tracker = Tracker.take(block, centers, afresh=is_start)
     summary = tracker.summarise(centers)
     tracker.keep(block)
     return summary
@@ -112,7 +112,7 @@ def _summarise(block: Block, centers: Array) -> tuple[Array, Array, float]:
 
 def _assess(block: Block, centers: Array) -> tuple[Array, float]:
     """The clusters' weights, and the inertia to full precision."""
-    tracker = Tracker.take(block, len(centers))
+    tracker = Tracker.take(block, centers)
     weights = tracker.summarise(centers)[1]
     loss = inertia(block.X, centers, tracker.assignment.labels, block.weight)
     tracker.keep(block)

@@ -27,7 +27,7 @@ def reseed(rows: Rows, centers: Array, empty: Array) -> tuple[Array, Array] | No
 
 
 def _farthest(block: Block, centers: Array, count: int) -> Ranked:
-    tracker = Tracker.take(block, len(centers))
+    tracker = Tracker.take(block, centers)
     found = (highest(part, far, count) for part, far in _distances(block, tracker, centers))
     farthest = functools.reduce(functools.partial(keep_highest, count), found)
     tracker.keep(block)
@@ -37,7 +37,7 @@ def _farthest(block: Block, centers: Array, count: int) -> Ranked:
 def _summarise_moved(
     block: Block, centers: Array, distances: Array, points: Array, empty: Array
 ) -> tuple[Array, Array]:
-    tracker = Tracker.take(block, len(centers))
+    tracker = Tracker.take(block, centers)
     tracker.assignment.update(centers)
     labels = tracker.assignment.labels.copy()
     for part, far in _distances(block, tracker, centers):

@@ -48,7 +48,7 @@ def apply_lazily(estimator: Any, method: str, X: Data, args: Any, kwargs: Any) -
     frozen.__dict__.update(estimator.__dict__)
     example = _apply(_example_row(X), frozen, method, args, kwargs, None)
     chunks, lengths = _row_chunks(X)
-    pieces = Call(_apply, frozen, method, args, kwargs, example).on_each(chunks)
+    pieces = Call(_apply, frozen, method, args, kwargs, example).on_each(chunks, heavy=True)
     return join_lazily(pieces, lengths, example)
 
 

@@ -51,10 +51,11 @@ class Call:
         with one_thread():  # the scheduler already runs a task on each core
             return function(*leading, *args)
 
-    def on_each(self, chunks: list[Any]) -> list[Any]:
-        shared = dask.delayed(self, traverse=False, pure=False)
+    def on_each(self, chunks: list[Any], *, heavy: bool = False) -> list[Any]:
+        """A `heavy` call travels to each worker once, at the price of a round trip."""
+        call = dask.delayed(self, traverse=False, pure=False) if heavy else self
         run = dask.delayed(operator.call, name=self.name, pure=False)
-        return [run(shared, chunk) for chunk in chunks]
+        return [run(call, chunk) for chunk in chunks]
 
 
 class DaskRows(Rows):
@@ -73,11 +74,11 @@ class DaskRows(Rows):
     ) -> Summary:
         level = Call(_summarise, summarise, args).on_each(self._blocks)
         merge_group = dask.delayed(_merge_in_order, pure=False)
-        while len(level) > 1:
+        while len(level) > FAN_IN:
             level = [
                 merge_group(merge, *level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)
             ]
-        return level[0].compute(optimize_graph=False).content
+        return _merge_in_order(merge, *dask.compute(*level, optimize_graph=False)).content
 
     def map(self, compute: Callable[..., Any], *args: Any) -> Any:
         pieces = Call(compute, *args).on_each(self._blocks)

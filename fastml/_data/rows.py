@@ -10,7 +10,6 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,6 +78,7 @@ class Rows(ABC):
     is_sparse: bool
     is_weighted: bool
     in_memory = False
+    _total_weight: float | None = None
 
     @abstractmethod
     def reduce(
@@ -116,9 +116,13 @@ class Rows(ABC):
         """The sum of the weights in each class."""
         return self.reduce(_class_totals, n_classes)
 
-    @cached_property
+    @property
     def total_weight(self) -> float:
-        return self.reduce(_total_weight) if self.is_weighted else float(self.n_rows)
+        if not self.is_weighted:
+            return float(self.n_rows)
+        if self._total_weight is None:
+            self._total_weight = self.reduce(_total_weight)
+        return self._total_weight
 
     def _describe(self, block: Block) -> None:
         self.n_rows, self.n_features = block.X.shape

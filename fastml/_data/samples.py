@@ -29,4 +29,4 @@ def count_samples(X: Data) -> int:
 def take_samples(X: Data, picks: Array | slice) -> Data:
     if isinstance(X, list) and not isinstance(picks, slice):
         return [X[i] for i in picks]
-    return getattr(X, "iloc", X)[picks]
+    return X.iloc[picks] if hasattr(X, "iloc") else X[picks]

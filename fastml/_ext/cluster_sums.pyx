@@ -11,25 +11,27 @@ from .centers cimport (
     list_clear_bits, prefetch_rows, read_rows,
 )
 from .distance cimport squared_distance
-from .matrix cimport Matrix, as_matrix, stored_value, values_per_row
+from .matrix cimport Matrix, as_matrix, stored_value, value_bytes, values_per_row
 from .simd cimport (
-    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_sum, lanes_equal, load, load_first, muladd,
-    prefetch, round_up, splat, store,
+    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_max, lane_sum, lanes_equal, load, load_first, muladd,
+    prefetch, round_up, splat, store, store_first, vabs, vmax,
 )
 from .threads cimport carve, count_parts, part_start
 
 cdef object empty = np.empty
 
 # Rows far bigger than the rest leave rounding errors behind when they leave a cluster. Once the
-# inertia is this share of its peak, everything is summed afresh.
-cdef double FRESH_START = 2.0 ** -26
+# inertia, or a cluster's largest sum, is this share of its peak, everything is summed afresh.
+cdef double FRESH_INERTIA = 2.0 ** -26, FRESH_SUM = 2.0 ** -40
+cdef double PARTS_SHARE = 0.25  # of X's memory, for the tallies of parts summed in parallel
 
 cdef enum:
     SCAN_ROWS = 8192
     LABELS_AHEAD = 1024  # how far they are prefetched
-    # A cluster's tally is [high (width), low (width), weight high, weight low, rows, padding].
+    # A cluster's tally is [high (width), low (width), weight high, weight low, members, peak].
     TALLY_EXTRAS = 8
     MEMBERS = 2
+    PEAK = 3
 
 
 cdef inline void _add_vector(double* high, double* low, Vec[double] value) noexcept nogil:
@@ -94,33 +96,44 @@ cdef class ClusterSums(CenterJob):
         if view.shape[0] != self.X.n_rows:
             raise ValueError(f"Expected {self.X.n_rows} labels, got {view.shape[0]}.")
         self.labels = &view[0]
+        sums, weights = empty((self.k, self.d)), empty(self.k)
         if not self.is_empty:
             self.inertia += self.inertia_change(<const double*>data_of(previous))
             self.move_rows(n_moved)
-            if self.inertia < FRESH_START * self.peak_inertia:
-                self.is_empty, self.inertia, self.peak_inertia = True, 0, 0
+            self.is_empty = not self.round_into(<double*>data_of(sums), <double*>data_of(weights))
         if self.is_empty:
+            self.inertia = self.peak_inertia = 0
             self.move_rows(self.X.n_rows)
+            self.round_into(<double*>data_of(sums), <double*>data_of(weights))
             self.is_empty = False
-        self.peak_inertia = max(self.peak_inertia, self.inertia)
         self.overflowed = not isfinite(self.inertia)
         self.require_finite_distances()
-        return self.summary()
-
-    cdef tuple summary(self):
-        sums, weights = empty((self.k, self.d)), empty(self.k)
-        cdef double* out = <double*>data_of(sums)
-        cdef double* weight = <double*>data_of(weights)
-        cdef double* tally
-        cdef intp j, c, d = self.d, width = self.width
-        for j in range(self.k):
-            tally = self.tallies + j * self.tally_size
-            if tally[2 * width + MEMBERS] == 0:
-                memset(tally, 0, self.tally_size * sizeof(double))
-            for c in range(d):
-                out[j * d + c] = tally[c] + tally[width + c]
-            weight[j] = tally[2 * width] + tally[2 * width + 1]
         return sums, weights, self.inertia
+
+    cdef bint round_into(self, double* sums, double* weights) noexcept:
+        """Returns whether they and the inertia can still be trusted."""
+        cdef Vec[double] total, largest
+        cdef double* tally
+        cdef double* extras
+        cdef intp j, c, d = self.d, width = self.width
+        self.peak_inertia = max(self.peak_inertia, self.inertia)
+        cdef bint is_sound = self.inertia >= FRESH_INERTIA * self.peak_inertia
+        for j in range(self.k):
+            tally, largest = self.tallies + j * self.tally_size, splat(0.0)
+            extras = tally + 2 * width
+            if extras[MEMBERS] == 0:
+                memset(tally, 0, self.tally_size * sizeof(double))
+            for c from 0 <= c < d by DOUBLE_LANES:
+                total = load(tally + c) + load(tally + width + c)
+                largest = vmax(largest, vabs(total))
+                if c + DOUBLE_LANES <= d:
+                    store(sums + j * d + c, total)
+                else:
+                    store_first(sums + j * d + c, total, d - c)
+            weights[j] = extras[0] + extras[1]
+            extras[PEAK] = max(extras[PEAK], lane_max(largest))
+            is_sound &= lane_max(largest) >= FRESH_SUM * extras[PEAK]
+        return is_sound
 
     cdef double inertia_change(self, const double* previous) noexcept:
         """Under the old labels: (new - old) . (weight * (new + old) - 2 * sum), over clusters."""
@@ -141,6 +154,8 @@ cdef class ClusterSums(CenterJob):
         cdef intp part, size = self.k * self.tally_size, n = self.X.n_rows
         cdef double work = 0.25 + 4 * (values_per_row(&self.X) + 8) * min(n_moved, n) / n
         self.n_parts = count_parts(n, work, size / 2)
+        cdef double n_bytes = n * values_per_row(&self.X) * value_bytes(&self.X)
+        self.n_parts = <intp>min(<double>self.n_parts, 1 + PARTS_SHARE * n_bytes / (8 * size))
         memory = empty((self.n_parts - 1) * size + self.n_parts + 8)
         self.part_tallies = <double*>round_up(<intp>data_of(memory), 64)
         self.part_inertia = self.part_tallies + (self.n_parts - 1) * size

@@ -24,7 +24,7 @@ from .threads cimport Job, carve, count_parts, part_start
 
 from .checks import require_finite
 
-cdef object zeros = np.zeros
+cdef object empty = np.empty, zeros = np.zeros
 
 cpdef enum Order:
     VALUE
@@ -94,6 +94,7 @@ cdef class _LossPass(Job):
         cdef double* squares = sums + PAD + 2 * k * self.stride
         cdef Chunk chunk
         self.lay_out(&chunk, scratch)
+        memset(sums, 0, 8 * self.part_size)
         memset(scratch, 0, <char*>chunk.queued_rows - scratch)
         chunk.start = part_start(self.X.n_rows, self.n_parts, part)
         while chunk.start < stop:
@@ -451,7 +452,7 @@ def loss_pass(
     work += job.n_grams * (1 if leverage is not None else 8 + length * length / 8)
     job.n_parts = count_parts(n, work, job.part_size * (0.25 if job.X.sparse else 4))
 
-    buffer = zeros((1, job.n_parts * job.part_size + PAD))
+    buffer = empty((1, job.n_parts * job.part_size + PAD))
     cdef const double* memory = <const double*>as_matrix(buffer).data
     job.sums = <double*>round_up(<intp>memory, 64)
     job.run(job.n_parts, n * work, job.lay_out(&chunk, <char*>memory))

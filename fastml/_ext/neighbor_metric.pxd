@@ -2,7 +2,7 @@ from libc.math cimport sqrt
 
 from .shortlist cimport Shortlist
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, splat, vabs, vexp, vlog, vmax, vmin, vsqrt, where_less,
+    DOUBLE_LANES, Vec, inlined, intp, splat, vabs, vexp, vlog, vmax, vmin, vsqrt, where_equal, where_less,
 )
 
 cdef enum Kind:
@@ -10,6 +10,7 @@ cdef enum Kind:
     MANHATTAN
     CHEBYSHEV
     MINKOWSKI  # any other power, or any weights
+    HAMMING
     COSINE
 
 cdef enum:
@@ -21,6 +22,7 @@ cdef struct Metric:
     Kind kind
     double p
     int whole_p  # p where it is a small integer, else 0
+    double n_cols
     bint rooted  # false for the squared Euclidean distance
     const double* weights  # of the columns, or NULL
     const double* squares  # cosine only: each row's sum of squares, infinite for a zero row
@@ -62,13 +64,15 @@ cdef double bound_for(const Metric* metric, double distance) noexcept nogil
 cdef inline inlined add_term(
     Kind kind, const Metric* metric, Vec[double] gap, Vec[double] weight, Vec[double]* total
 ) noexcept nogil:
-    """Add one column's share of a Minkowski distance. Nothing is fused, so all CPUs agree."""
+    """Add one column's share of a distance. Nothing is fused, so all CPUs agree."""
     if kind == EUCLIDEAN:
         total[0] = total[0] + gap * gap
     elif kind == MANHATTAN:
         total[0] = total[0] + vabs(gap)
     elif kind == CHEBYSHEV:
         total[0] = vmax(total[0], vabs(gap))
+    elif kind == HAMMING:
+        total[0] = where_equal(gap, splat(0.0), total[0], total[0] + splat(1.0))
     else:
         gap = where_less(splat(0.0), weight, vabs(gap), splat(0.0))
         total[0] = total[0] + weight * _power(metric, gap)

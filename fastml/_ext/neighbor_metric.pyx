@@ -12,7 +12,7 @@ from .matrix cimport Matrix, as_matrix, load_panel, stored_value, values_per_row
 from .shortlist cimport NO_ROW, offer
 from .simd cimport (
     VECTOR_REGISTERS, ceil_div, count_bits, count_from, lane_min, lanes_at_most, lanes_equal, load,
-    load_wide, lowest_bit, store, store_first, stored, where_equal,
+    load_wide, lowest_bit, store, store_first, stored,
 )
 from .threads cimport Job
 
@@ -39,8 +39,8 @@ cdef const double* as_values(object array, intp length) except? NULL:
 cdef Metric as_metric(object norm, intp n_rows, intp n_cols) except *:
     cdef double p = norm.p
     cdef Metric metric = Metric(
-        {2: EUCLIDEAN, 1: MANHATTAN, INFINITY: CHEBYSHEV}.get(p, MINKOWSKI), p,
-        <int>p if p <= MAX_WHOLE_P and p == <int>p else 0, norm.rooted,
+        {0: HAMMING, 1: MANHATTAN, 2: EUCLIDEAN, INFINITY: CHEBYSHEV}.get(p, MINKOWSKI), p,
+        <int>p if p <= MAX_WHOLE_P and p == <int>p else 0, n_cols, norm.rooted,
         as_values(norm.weights, n_cols), as_values(norm.squares, n_rows),
     )
     if metric.weights:
@@ -53,6 +53,8 @@ cdef Metric as_metric(object norm, intp n_rows, intp n_cols) except *:
 cdef double bound_for(const Metric* metric, double distance) noexcept nogil:
     if metric.kind == EUCLIDEAN:
         return max((distance * distance if metric.rooted else distance) * SLACK, SMALLEST_SUM)
+    if metric.kind == HAMMING:
+        return distance * metric.n_cols * SLACK
     if metric.kind != MINKOWSKI:
         return distance * SLACK
     cdef double bound = pow(distance * SLACK, metric.p)
@@ -88,7 +90,9 @@ cdef inline void _admit_each(
         distance = sums[i]
         if distance > query.bound:
             continue
-        if metric.rooted and metric.kind in (EUCLIDEAN, MINKOWSKI):
+        if metric.kind == HAMMING:
+            distance /= metric.n_cols
+        elif metric.rooted and metric.kind in (EUCLIDEAN, MINKOWSKI):
             if not SMALLEST_SUM <= distance <= LARGEST_SUM:
                 distance = _rescaled_distance(metric, query.values, x + i, panel)
             elif metric.kind == EUCLIDEAN:
@@ -113,7 +117,9 @@ cdef unsigned _losing_ties(
         return 0
     for i from 0 <= i < STRIP by DOUBLE_LANES:
         distances = load(sums + i)
-        if metric.kind == EUCLIDEAN and metric.rooted:
+        if metric.kind == HAMMING:
+            distances = distances / splat(metric.n_cols)
+        elif metric.kind == EUCLIDEAN and metric.rooted:
             if not SMALLEST_SUM < query.bound <= LARGEST_SUM:
                 return 0
             distances = vsqrt(distances)
@@ -202,7 +208,7 @@ cdef inline inlined _measure_as(
             for i in range(STRIP):
                 squares[i] = metric.squares[panel.rows[min(start + i, panel.count - 1)]]
         i = 0
-        if stored is double and kind != MINKOWSKI:
+        if stored is double and kind != MINKOWSKI:  # float32 panels are leaves: one query
             while i + TILE_QUERIES <= n_queries:
                 _measure_tile(
                     kind, TILE_QUERIES, STRIP_VECTORS, metric, panel, x + start, start, queries + i,
@@ -232,6 +238,8 @@ cdef void _measure(
         _measure_as(CHEBYSHEV, metric, panel, x, queries, n_queries)
     elif metric.kind == MINKOWSKI:
         _measure_as(MINKOWSKI, metric, panel, x, queries, n_queries)
+    elif metric.kind == HAMMING:
+        _measure_as(HAMMING, metric, panel, x, queries, n_queries)
     else:
         _measure_as(COSINE, metric, panel, x, queries, n_queries)
 

@@ -15,7 +15,7 @@ cdef enum:
 
 cdef inline intp _batch_size(intp n_cols) noexcept nogil:
     """Enough queries to make loading a panel cheap beside measuring it."""
-    return min(256, max(16, BATCH_VALUES // n_cols))
+    return min(256, max(64, BATCH_VALUES // n_cols))
 
 
 cdef class Scan(Route):

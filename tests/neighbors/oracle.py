@@ -16,6 +16,10 @@ def minkowski(Q, X, p=2, weights=None):
     return total if p == np.inf else np.sqrt(total) if p == 2 else total ** (1 / p)
 
 
+def hamming(Q, X):
+    return (Q[:, None] != X).mean(axis=2)
+
+
 def cosine(Q, X):
     Q, X = np.asarray(Q, float), np.asarray(X, float)
     products = sum(Q[:, j, None] * X[:, j] for j in range(X.shape[1]))

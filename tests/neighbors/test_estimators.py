@@ -171,7 +171,7 @@ def test_threads_share_a_model_and_pickles_leave_out_its_index(rng):
     assert_array_equal(np.concatenate(parts), pickle.loads(saved).predict(X[:800]))
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming", "correlation"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "canberra", "correlation"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_bad_values_raise_and_leave_the_model(metric, bad, rng):
     X = rng.standard_normal((3000, 3))

@@ -47,6 +47,13 @@ def test_named_metrics(metric, params, rng, monkeypatch):
     check(index, Q, cdist(Q, X, metric, **params))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("metric", ["hamming", "jaccard", "dice"])
+def test_boolean_metrics(metric, rng):
+    X, Q = rng.random((150, 12)) < 0.5, rng.random((20, 12)) < 0.5
+    check(NearestNeighbors(metric=metric).fit(X), Q, cdist(Q, X, metric))
+
+
 def test_mahalanobis_from_a_covariance_far_from_the_origin(rng):
     X, Q = (rng.standard_normal((n, 4)) + 1e9 for n in (150, 20))
     index = NearestNeighbors(metric="mahalanobis", metric_params={"V": np.linalg.inv(PRECISION)})

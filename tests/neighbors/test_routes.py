@@ -43,7 +43,7 @@ def uninverted(X, norm):
 
 SCREENS = [screen, cramped_screen, coarse_screen]
 CASES = [
-    *((route, p) for route in (Scan, Tree, Postings) for p in (1, 2, np.inf)),
+    *((route, p) for route in (Scan, Tree, Postings) for p in (0, 1, 2, np.inf)),
     *((route, 2) for route in SCREENS),
     *((uninverted, p) for p in (1, 2, "cosine")),
     *((route, "cosine") for route in (Scan, Postings, *SCREENS)),
@@ -64,7 +64,8 @@ def prepare(route, p, X, Q, weights=None):
 
 def check(route, p, X, Q, k):
     index, queries = prepare(route, p, X, Q)
-    distances = oracle.cosine(Q, X) if p == "cosine" else oracle.minkowski(Q, X, p)
+    special = {"cosine": oracle.cosine, 0: oracle.hamming}
+    distances = special[p](Q, X) if p in special else oracle.minkowski(Q, X, p)
     expected = oracle.nearest(distances, k)
     assert_array_equal(index.nearest(*queries, k), expected)
     radii = expected[0][:, -1].copy()  # so some row is right on each boundary
@@ -123,7 +124,17 @@ def _geometric(rng):
 @every_route
 @pytest.mark.parametrize(
     "data",
-    [_ties, _decimal_ties, _duplicates, _constant, _timestamps, _outliers, _sorted, _one_hot, _geometric],
+    [
+        _ties,
+        _decimal_ties,
+        _duplicates,
+        _constant,
+        _timestamps,
+        _outliers,
+        _sorted,
+        _one_hot,
+        _geometric,
+    ],
 )
 def test_awkward_data(route, p, data, rng):
     X = data(rng)
@@ -179,7 +190,7 @@ def test_scale_changes_no_neighbour(route, p, scale, rng):
     distances, rows = index.nearest(*queries, 4)
     index, queries = prepare(route, p, X * scale, Q * scale)
     found = index.nearest(*queries, 4)
-    assert_allclose(found[0], distances * (1 if p == "cosine" else scale), rtol=1e-11)
+    assert_allclose(found[0], distances * (1 if p in ("cosine", 0) else scale), rtol=1e-11)
     assert_array_equal(found[1], rows)
 
 

@@ -12,6 +12,7 @@ from fastml._jit import JitMetric
 from fastml._solvers.neighbors.embedded import CorrelationSearch, HaversineSearch, MahalanobisSearch
 from fastml._solvers.neighbors.norms import Norm, cosine_search, norm_search
 from fastml._solvers.neighbors.pairwise import (
+    BOOLEAN_METRICS,
     CompiledSearch,
     PairwiseSearch,
     PrecomputedSearch,
@@ -25,11 +26,9 @@ PLAIN_NORMS = {
     **dict.fromkeys(["manhattan", "cityblock", "l1"], Norm(1)),
     **dict.fromkeys(["chebyshev", "infinity"], Norm(math.inf)),
     "sqeuclidean": Norm(2, rooted=False),
+    "hamming": Norm(0),
 }
-PAIRWISE_ONLY = (
-    *("braycurtis", "canberra", "dice", "hamming", "jaccard", "nan_euclidean"),
-    *("rogerstanimoto", "russellrao", "sokalsneath", "yule"),
-)
+PAIRWISE_ONLY = ("braycurtis", "canberra", "nan_euclidean", *BOOLEAN_METRICS)
 METRICS = (
     *PLAIN_NORMS,
     *("minkowski", "p", "seuclidean", "cosine", "correlation", "mahalanobis", "haversine"),

@@ -1,12 +1,10 @@
-"""Search under a Minkowski or cosine distance, by whichever route costs least.
+"""Search under a Minkowski, Hamming or cosine distance, by whichever route costs least.
 
 All routes give the same answer, to the last bit, so the estimates here affect only the time.
 """
 
 import math
 import threading
-from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +40,7 @@ RECHECK_COST = 12  # after it has passed the screen
 LEAF_COST = 2.5  # about 7, but a sample's tree overestimates the number of pairs
 
 TREE_COLUMNS = 4  # a tree always wins up to here
-MIN_INDEXED_ROWS = 128
+MIN_INDEXED_ROWS = 256
 MIN_DENSITY = 0.15  # sparse rows fuller than this are faster treated as dense
 INVERTING = 16  # sparse queries that cost as much as an inverted index
 N_PROBES = 6  # one tile of queries
@@ -53,9 +51,9 @@ SAFE_SQUARES = 1e-150, 1e150  # the product of two neither underflows nor overfl
 
 
 class Norm(NamedTuple):
-    """``sum(weights * abs(a - b) ** p) ** (1 / p)``, or the cosine distance."""
+    """``sum(weights * abs(a - b) ** p) ** (1 / p)``, or one of its near relatives."""
 
-    p: float = 2.0
+    p: float = 2.0  # 0 selects Hamming's share of unequal columns
     rooted: bool = True  # may be false only for the plain Euclidean distance
     weights: Array | None = None  # only with a finite p
     squares: Array | None = None  # of the rows, from `with_squares`; they select the cosine
@@ -66,82 +64,61 @@ class NormSearch:
 
     def __init__(self, X: Matrix, norm: Norm) -> None:
         self._X, self._norm = X, norm
-        self._scan = Scan(X, norm)
-        self._index: Route | None = None
-        self._screen_cost = SCREEN_COST  # as last seen
+        self._route: Route = Scan(X, norm)
+        self._screen: Screen | None = None
         self._n_asked = 0
-        self._building = threading.Lock()
+        self._planning = threading.Lock()
         large = X.shape[0] >= MIN_INDEXED_ROWS
         self._can_screen = large and norm.p == 2 and norm.weights is None
         self._can_split = large and norm.squares is None and not sp.issparse(X)
+        self._cost = SCREEN_COST if self._can_screen else 1.0  # of the best route but a tree
+        self._tree_cost: float | None = None
 
     def answer(self, question: Question, Q: Matrix) -> Answer:
-        Q, squares = prepared(Q, self._norm)
+        Q, squares = _prepared(Q, self._norm)
         return question.put_to(self.route_for(question, Q, squares), Q, squares)
 
     def route_for(self, question: Question, Q: Matrix, squares: Array | None) -> Route:
-        n_queries = Q.shape[0]
-        self._n_asked += n_queries + LOADING
-        self._try_tree()
-        built = self._try_screen()
-        index = self._index
-        if not isinstance(index, Screen):
-            return index or self._scan
-        if built or n_queries >= MIN_PROBED_QUERIES:
-            picks = _spaced(n_queries, N_PROBES)
-            share = question.about(picks).share_measured(
-                index, Q[picks], None if squares is None else squares[picks]
-            )
-            self._screen_cost = SCREEN_COST + RECHECK_COST * share
-            self._try_tree()
-        if self._index is index and self._screen_cost > 1:
-            return self._scan
-        return self._index or self._scan
-
-    def _try_screen(self) -> bool:
-        if not (self._can_screen and self._has_paid(SCREEN_PRICE, 1)):
-            return False
-        X, norm = self._X, self._norm
-        self._build(lambda: Screen(X, norm, *center_and_spread(X, norm.squares)))
-        return True
-
-    def _try_tree(self) -> None:
-        if not self._can_split:
-            return
-        screened = self._can_screen or self._index is not None
-        rival = min(self._screen_cost, 1) if screened else 1
-        if self._has_paid(TREE_PRICE, rival) and self._tree_cost < rival:
-            self._build(lambda: Tree(self._X, self._norm))
-
-    def _build(self, new_index: Callable[[], Route]) -> None:
-        """Replace the index. Meanwhile other threads scan, where waiting could deadlock a fork."""
-        if not self._building.acquire(blocking=False):
-            return
+        """While one thread builds an index, the others carry on along the old route."""
+        self._n_asked += Q.shape[0] + LOADING
+        if isinstance(self._route, Tree) or not self._planning.acquire(blocking=False):
+            return self._route
         try:
-            self._index = None  # frees its memory first
-            self._index = new_index()
-            self._can_screen = False
-            self._can_split &= not isinstance(self._index, Tree)
+            if self._can_screen and not self._tree_pays():
+                self._consider_screen(question, Q, squares)
+            if self._tree_pays():
+                self._route, self._screen = Scan(self._X, self._norm), None  # frees its memory
+                self._route = Tree(self._X, self._norm)
+            return self._route
         finally:
-            self._building.release()
+            self._planning.release()
+
+    def _consider_screen(self, question: Question, Q: Matrix, squares: Array | None) -> None:
+        """Judge it on a few of the queries: it loses to a scan where too many rows pass."""
+        X, norm = self._X, self._norm
+        if self._screen is None:
+            if not self._has_paid(SCREEN_PRICE, 1):
+                return
+            self._screen = Screen(X, norm, *center_and_spread(X, norm.squares))
+        elif Q.shape[0] < MIN_PROBED_QUERIES:
+            return
+        picks = _spaced(Q.shape[0], N_PROBES)
+        squares = None if squares is None else squares[picks]
+        share = question.about(picks).share_measured(self._screen, Q[picks], squares)
+        self._cost = min(SCREEN_COST + RECHECK_COST * share, 1)
+        self._route = self._screen if self._cost < 1 else Scan(X, norm)
+
+    def _tree_pays(self) -> bool:
+        if not (self._can_split and self._has_paid(TREE_PRICE, self._cost)):
+            return False
+        if self._tree_cost is None:
+            self._tree_cost = _estimate_tree_cost(self._X, self._norm)
+        return self._tree_cost < self._cost
 
     def _has_paid(self, price: Price, cost: float) -> bool:
         n_rows, n_cols = self._X.shape
         spent = cost * self._n_asked * n_rows * (n_cols + ROW_OVERHEAD)
         return spent > price.fixed + n_rows * (price.per_row + price.per_value * n_cols)
-
-    @cached_property
-    def _tree_cost(self) -> float:
-        """Extrapolated from the share of pairs that a tree on a sample has to measure."""
-        X, (n_rows, n_cols) = self._X, self._X.shape
-        if n_cols <= TREE_COLUMNS:
-            return 0.0
-        n_sampled = min(n_rows // 2, max(512, min(n_rows // 16, 2**20 // n_cols)))
-        tree = Tree(X[_spaced(n_rows, n_sampled)], self._norm)
-        share = tree.share_measured(X[:: n_rows // (2 * N_PROBES)], None, TYPICAL_K)
-        # The rows measured grow as a power of the rows held, and both start at one leaf.
-        growth = math.log(n_rows / TYPICAL_LEAF) / math.log(n_sampled / TYPICAL_LEAF)
-        return LEAF_COST * share**growth
 
 
 class SparseNormSearch:
@@ -154,7 +131,7 @@ class SparseNormSearch:
 
     def answer(self, question: Question, Q: Matrix) -> Answer:
         require_finite(Q)
-        Q, squares = prepared(Q if sp.issparse(Q) else sp.csr_array(Q), self._norm)
+        Q, squares = _prepared(Q if sp.issparse(Q) else sp.csr_array(Q), self._norm)
         before, self._n_asked = self._n_asked, self._n_asked + Q.shape[0]
         if self._route is None or before < INVERTING <= self._n_asked:
             self._route = Postings(self._X, self._norm, invert=self._n_asked >= INVERTING)
@@ -172,7 +149,7 @@ def cosine_search(X: Matrix) -> Search:
     return norm_search(X, Norm(squares=squares))
 
 
-def prepared(Q: Matrix, norm: Norm) -> tuple[Matrix, Array | None]:
+def _prepared(Q: Matrix, norm: Norm) -> tuple[Matrix, Array | None]:
     return (Q, None) if norm.squares is None else with_squares(Q)
 
 
@@ -203,6 +180,19 @@ def with_squares(X: Matrix) -> tuple[Matrix, Array]:
 def _spaced(n_rows: int, count: int) -> Array:
     """Rows spread over the whole range, in step with no period in the data."""
     return np.sort((np.arange(1, count + 1) * 0.6180339887 % 1 * n_rows).astype(np.intp))
+
+
+def _estimate_tree_cost(X: Array, norm: Norm) -> float:
+    """Extrapolated from the share of pairs that a tree on a sample has to measure."""
+    n_rows, n_cols = X.shape
+    if n_cols <= TREE_COLUMNS and norm.p:
+        return 0.0
+    n_sampled = min(n_rows // 2, max(512, min(n_rows // 16, 2**20 // n_cols)))
+    tree = Tree(X[_spaced(n_rows, n_sampled)], norm)
+    share = tree.share_measured(X[:: n_rows // (2 * N_PROBES)], None, TYPICAL_K)
+    # The rows measured grow as a power of the rows held, and both start at one leaf.
+    growth = math.log(n_rows / TYPICAL_LEAF) / math.log(n_sampled / TYPICAL_LEAF)
+    return LEAF_COST * share**growth
 
 
 def center_and_spread(X: Matrix, squares: Array | None) -> tuple[Array, float]:

@@ -13,6 +13,7 @@ from fastml._solvers.neighbors.questions import Answer, Question
 from fastml._typing import Matrix
 
 BLOCK_VALUES = 2**20  # distances held at once
+BOOLEAN_METRICS = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 
 
 def require_distances(X: Matrix) -> None:
@@ -46,7 +47,8 @@ class PairwiseSearch:
     """Any metric of ``sklearn.metrics.pairwise_distances``, on a few queries at a time."""
 
     def __init__(self, X: Matrix, metric: str | Callable[..., Any], params: dict[str, Any]) -> None:
-        self._X, self._metric, self._params = X.astype(np.float64, copy=False), metric, params
+        dtype = bool if metric in BOOLEAN_METRICS else np.float64
+        self._X, self._metric, self._params = X.astype(dtype, copy=False), metric, params
         self._route = Precomputed(X.shape[0])
 
     def answer(self, question: Question, Q: Matrix) -> Answer:
@@ -57,7 +59,7 @@ class PairwiseSearch:
         answers = []
         for start in range(0, Q.shape[0], step):
             queries = slice(start, start + step)
-            block = Q[queries].astype(np.float64)
+            block = Q[queries].astype(self._X.dtype)
             if sp.issparse(block) and not sp.issparse(self._X):
                 block = block.toarray()
             distances = pairwise_distances(block, self._X, self._metric, **self._params)

@@ -11,7 +11,6 @@ from fastml._typing import Array, Matrix
 Answer = tuple[Array, ...]
 
 
-
 class Nearest(NamedTuple):
     """Answered by distances and rows, each of shape (n_queries, k), the nearest first."""
 

@@ -70,7 +70,7 @@ def list_plans(problem: Problem) -> list[Plan]:
     rows, (width, k) = problem.rows, problem.shape
     n = rows.n_rows
     if rows.is_sparse:
-        length = 1 + problem.n_stored / n
+        length = 1 + problem.count_stored() / n
         row_step, row_product = length * (0.7 + 0.15 * k), 5 + 0.25 * length**2
     else:
         row_step, row_product = width * (0.17 + 0.012 * k), 3 + width * (0.1 + 0.005 * width)

@@ -1,7 +1,6 @@
 """An objective on a data set, as a function of one array of parameters."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -78,8 +77,7 @@ class Problem:
                 self.shift = np.zeros(self.rows.n_features)
                 self.shift[columns[far]] = centre[far]
 
-    @cached_property
-    def n_stored(self) -> int:
+    def count_stored(self) -> int:
         """The number of values in X."""
         return self.rows.reduce(_count_stored)
 
@@ -130,7 +128,8 @@ class Problem:
         return self.l1 * float(np.abs(theta[:-1]).sum())
 
     def l1_strengths(self) -> Array:
-        return self._per_parameter(self.l1 * self.factor)
+        """For each row of the parameters."""
+        return self._per_parameter(float(self.objective.penalty.l1))
 
     def first_order_change(self, start: Array, end: Array, gradient: Array) -> float:
         """Of the objective from `start` to `end`, with the smooth part taken as linear."""

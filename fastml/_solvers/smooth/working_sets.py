@@ -32,7 +32,7 @@ def wants_working_sets(problem: Problem) -> bool:
     rows, (width, k) = problem.rows, problem.shape
     if not problem.l1 or rows.n_features < WIDE:
         return False
-    return not rows.is_sparse or problem.n_stored < LONG * width * k
+    return not rows.is_sparse or problem.count_stored() < LONG * width * k
 
 
 def minimise_on_working_sets(

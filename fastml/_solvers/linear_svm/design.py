@@ -1,0 +1,133 @@
+"""The rows as the interior-point method needs them: well scaled, with a linear solver."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fastml._data.rows import Block
+from fastml._ext.column_moments import extremes
+from fastml._ext.products import back_project, project
+from fastml._solvers.linear_svm.problem import Problem
+from fastml._solvers.moments import block_moments
+from fastml._typing import Array
+
+MAX_FACTORED = 4000  # columns; beyond, a factorisation takes seconds and 128 MB
+SMALL_COPY = 1 << 22  # values, below which sparse rows are made dense
+MAX_ROTATED_COPY = 1 << 25
+DENSE_ENOUGH = 0.25  # share of stored values from which dense arithmetic is faster
+THREADED_SIZE = 1 << 19  # values, from which threaded products beat NumPy's
+CG_ACCURACY = 1e-6
+MAX_CG_STEPS = 2000
+JITTERS = 0.0, 1e-14, 1e-11, 1e-8  # relative to the diagonal, for columns that repeat others
+
+Solve = Callable[[Array], Array]
+
+
+class Design:
+    """Z, whose weights v give the problem's ``w = basis @ (scale * v)``.
+
+    Dense rows are centred. Columns are scaled down to about 1, and never up, so that neither
+    they nor their penalties can overflow.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        X = problem.X
+        n, self.n_features = X.shape
+        self.columns: Array | slice = slice(None)
+        if sp.issparse(X):
+            self.columns = np.flatnonzero(np.bincount(X.indices)) if X.nnz else np.arange(1)
+            X = X[:, self.columns].astype(np.float64, copy=False)
+            size = n * X.shape[1]
+            if size < max(SMALL_COPY, X.nnz / DENSE_ENOUGH) or (
+                size < MAX_ROTATED_COPY and _rotation_pays(problem, X.shape)
+            ):
+                X = X.toarray()
+        self.centre, self.basis = np.zeros(X.shape[1]), None
+        if not sp.issparse(X):
+            if problem.fit_intercept:
+                self.centre = block_moments(Block(X, None, problem.cost), "diagonal").mean
+            X = np.subtract(X, self.centre, order="C")
+            if _rotation_pays(problem, X.shape):
+                X = self._rotate(X)
+        if problem.shift is not None:
+            self.centre = self.centre - problem.shift[self.columns]
+
+        if sp.issparse(X):
+            peak = abs(X).max(axis=0).toarray().ravel()
+        else:
+            peak = np.abs(extremes(X)).max(axis=0)
+        self.scale = 1 / np.maximum(peak, 1)
+        self.peak = peak * self.scale
+        if sp.issparse(X):
+            X.data *= self.scale[X.indices]
+        else:
+            X *= self.scale
+        self.Z, self.fit_intercept = X, problem.fit_intercept
+        self.is_small = not sp.issparse(X) and X.size < THREADED_SIZE
+
+    def _rotate(self, X: Array) -> Array:
+        """The optimum lies in the span of the rows, which a basis of as many vectors covers."""
+        order = np.argsort(-np.abs(X).max(axis=0))  # large columns first, so small ones survive
+        Q, R = scipy.linalg.qr(X[:, order].T, mode="economic", overwrite_a=True, check_finite=False)
+        self.basis = Q[np.argsort(order)]
+        return np.ascontiguousarray(R.T)
+
+    def scores(self, v: Array) -> Array:
+        """Z @ v."""
+        return self.Z @ v if self.is_small else project(self.Z, v[None])[:, 0]
+
+    def pull(self, multipliers: Array) -> Array:
+        """multipliers @ Z."""
+        return multipliers @ self.Z if self.is_small else back_project(self.Z, multipliers[:, None])[0]
+
+    def weights(self, v: Array, intercept: float) -> tuple[Array, float]:
+        """The problem's weights and intercept."""
+        w = self.scale * v if self.basis is None else self.basis @ (self.scale * v)
+        coef = np.zeros(self.n_features)
+        coef[self.columns] = w
+        return coef, intercept - float(self.centre @ w)
+
+    def coordinates(self, coef: Array, intercept: float) -> tuple[Array, float]:
+        """The inverse of `weights`, as far as the design's span allows."""
+        w = coef[self.columns]
+        v = (w if self.basis is None else w @ self.basis) / self.scale
+        return v, intercept + float(self.centre @ w)
+
+    def newton_system(self, stiffness: Array, ridge: Array) -> tuple[Solve, Array]:
+        """A solver for diag(ridge) + Σ stiffness (z - mean)(z - mean)ᵀ, and that mean.
+
+        Centring eliminates the intercept exactly, however roughly the rest is solved.
+        """
+        Z, factored = self.Z, self.Z.shape[1] <= MAX_FACTORED
+        moments = block_moments(Block(Z, None, stiffness), "full" if factored else "diagonal")
+        mean = moments.mean if self.fit_intercept else np.zeros(Z.shape[1])
+        scatter = moments.scatter if self.fit_intercept else moments.about_origin()
+        if factored:
+            return _cholesky_solver(scatter, ridge), mean
+
+        def multiply(v: Array) -> Array:
+            pull = stiffness * (self.scores(v) - mean @ v)
+            return self.pull(pull) - pull.sum() * mean + ridge * v
+
+        operator = LinearOperator((len(mean),) * 2, multiply, dtype=np.float64)
+        jacobi = sp.diags_array(1 / (scatter + ridge))
+        return lambda b: cg(operator, b, rtol=CG_ACCURACY, maxiter=MAX_CG_STEPS, M=jacobi)[0], mean
+
+
+def _rotation_pays(problem: Problem, shape: tuple[int, int]) -> bool:
+    n, d = shape
+    return not problem.l1 and n <= MAX_FACTORED and d > min(2 * n, MAX_FACTORED)
+
+
+def _cholesky_solver(matrix: Array, ridge: Array) -> Solve:
+    diagonal = matrix.diagonal() + ridge
+    for jitter in JITTERS:
+        np.fill_diagonal(matrix, diagonal * (1 + jitter))
+        factor, failed = dpotrf(matrix.T, lower=True, clean=False)
+        if not failed:
+            return lambda b: dpotrs(factor, b, lower=True)[0]
+    raise FloatingPointError("The Newton system is not positive definite.")

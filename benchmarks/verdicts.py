@@ -55,7 +55,10 @@ def scenarios(rng):
         "narrow kernel": (fm.SVC(C=100, gamma=30 * strength), data("linear", True, columns=(3, 6))),
         "idle columns": (fm.LinearRegression(), data("linear", False, few, many, noisy)),
         "idle columns, no penalty": (fm.LogisticRegression(C=1e3), data("linear", True, few, many)),
-        "narrow regression": (fm.SVR(C=1e3, gamma=10 * strength), data(curved(), False, columns=(3, 6))),
+        "narrow regression": (
+            fm.SVR(C=1e3, gamma=10 * strength),
+            data(curved(), False, columns=(3, 6)),
+        ),
     }
     good = {
         "line": (fm.LinearRegression(), data("linear", False)),

@@ -55,7 +55,15 @@ _EXPORTS = {
     "svm": "SVC SVR LinearSVC LinearSVR SubgradientSVC",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-_SCIKIT_LEARN_MODULES = ["", *_EXPORTS, "model_selection", "pipeline", "metrics", "ensemble", "tree"]
+_SCIKIT_LEARN_MODULES = [
+    "",
+    *_EXPORTS,
+    "model_selection",
+    "pipeline",
+    "metrics",
+    "ensemble",
+    "tree",
+]
 
 if not TYPE_CHECKING:  # type checkers go by the star imports
     __all__ = sorted(_HOMES)

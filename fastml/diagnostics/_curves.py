@@ -36,7 +36,12 @@ class Experiment:
         try:
             return dict(
                 cross_validate(
-                    estimator, self.X, self.y, cv=splits, scoring=self.scorer, n_jobs=self.n_jobs,
+                    estimator,
+                    self.X,
+                    self.y,
+                    cv=splits,
+                    scoring=self.scorer,
+                    n_jobs=self.n_jobs,
                     return_train_score=train,
                 )
             )
@@ -84,7 +89,9 @@ def make_splits(cv: Any, X: Data, y: Array, groups: Data, classifies: bool, seed
         cv = kind(n_folds, shuffle=True, random_state=seed % 2**32)
     rows = np.arange(len(y))
     splits = check_cv(cv).split(X, y, groups)
-    return [(_spread_classes(rng.permutation(rows[train]), codes), rows[test]) for train, test in splits]
+    return [
+        (_spread_classes(rng.permutation(rows[train]), codes), rows[test]) for train, test in splits
+    ]
 
 
 def _spread_classes(indices: Array, codes: Array) -> Array:
@@ -136,10 +143,18 @@ def _references(experiment: Experiment, estimator: Any, seed: int) -> list[tuple
     for C in 1.0, 0.01:
         linear = LogisticRegression(C=C) if experiment.classifies else Ridge(alpha=1 / C)
         models.append(("a regularised linear model", linear, None))
-    models += [("an RBF support vector machine", kernel_machine(C), MAX_KERNEL_ROWS) for C in (1, 10)]
+    models += [
+        ("an RBF support vector machine", kernel_machine(C), MAX_KERNEL_ROWS) for C in (1, 10)
+    ]
     if not sparse and X.shape[1] <= MAX_TREE_COLUMNS:
-        trees = HistGradientBoostingClassifier if experiment.classifies else HistGradientBoostingRegressor
-        boosted = trees(max_iter=40, learning_rate=0.2, max_leaf_nodes=12, random_state=seed % 2**32)
+        trees = (
+            HistGradientBoostingClassifier
+            if experiment.classifies
+            else HistGradientBoostingRegressor
+        )
+        boosted = trees(
+            max_iter=40, learning_rate=0.2, max_leaf_nodes=12, random_state=seed % 2**32
+        )
         models.append(("gradient-boosted trees", boosted, None))
     return [(name, make_pipeline(*steps, model), rows) for name, model, rows in models]
 

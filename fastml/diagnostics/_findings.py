@@ -33,7 +33,9 @@ def inspect(estimator: Any, experiment: Experiment) -> dict[str, str]:
     if (raw := numeric_or_none(X)) is not None:
         findings |= _redundant_columns(raw, _column_names(X, raw))
 
-    steps = [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
+    steps = (
+        [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
+    )
     *transformers, final = [step for step in steps if hasattr(step, "fit")]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -58,9 +60,12 @@ def _unsteady_loss(fitted: Any) -> Iterator[Finding]:
     if len(losses) > 2 and hasattr(fitted, "learning_rate"):
         rises = np.diff(losses) > 0.05 * np.abs(losses[:-1])
         if losses[-1] > 1.5 * losses.min() or rises.mean() > 0.25:
-            yield "learning rate too high", (
-                f"The training loss jumped in {rises.sum()} of {len(rises)} epochs, and ended at "
-                f"{losses[-1]:.4g} after a best of {losses.min():.4g}. Lower the learning rate."
+            yield (
+                "learning rate too high",
+                (
+                    f"The training loss jumped in {rises.sum()} of {len(rises)} epochs, and ended at "
+                    f"{losses[-1]:.4g} after a best of {losses.min():.4g}. Lower the learning rate."
+                ),
             )
 
 
@@ -75,9 +80,12 @@ def _overtraining(final: Any, X: Data, y: Array) -> Iterator[Finding]:
     if curve is not None and len(curve) > 4:
         best, recent = int(np.argmin(curve)), np.min(curve[-3:])
         if recent > 1.05 * curve[best]:
-            yield "trained past the best", (
-                f"The validation loss was lowest, {curve[best]:.4g}, in epoch {best + 1} of "
-                f"{len(curve)}, and ended at {curve[-1]:.4g}. Stop earlier, or regularise."
+            yield (
+                "trained past the best",
+                (
+                    f"The validation loss was lowest, {curve[best]:.4g}, in epoch {best + 1} of "
+                    f"{len(curve)}, and ended at {curve[-1]:.4g}. Stop earlier, or regularise."
+                ),
             )
 
 
@@ -88,11 +96,18 @@ def _mixed_scales(step: Any, X: Data) -> Iterator[Finding]:
     spread = np.nanstd(values, axis=0, dtype=np.float64)
     spread[np.nanmin(values, axis=0) == np.nanmax(values, axis=0)] = np.nan
     if not np.isnan(spread).all() and np.nanmax(spread) > SCALE_RATIO * np.nanmin(spread):
-        names, widest, narrowest = _column_names(X, values), np.nanargmax(spread), np.nanargmin(spread)
-        yield "mixed scales", (
-            f"Column {names[widest]} spreads {spread[widest] / spread[narrowest]:.3g} times as "
-            f"widely as column {names[narrowest]}, and {model} depends on units. "
-            "Put a StandardScaler before it."
+        names, widest, narrowest = (
+            _column_names(X, values),
+            np.nanargmax(spread),
+            np.nanargmin(spread),
+        )
+        yield (
+            "mixed scales",
+            (
+                f"Column {names[widest]} spreads {spread[widest] / spread[narrowest]:.3g} times as "
+                f"widely as column {names[narrowest]}, and {model} depends on units. "
+                "Put a StandardScaler before it."
+            ),
         )
 
 
@@ -125,9 +140,12 @@ def _rare_classes(y: Array) -> Iterator[Finding]:
     rare = (counts < RARE_ROWS) | (counts < RARE_SHARE * counts.max())
     if rare.any():
         named = [f"{label!r} ({n} rows)" for label, n in zip(labels[rare].tolist(), counts[rare])]
-        yield "rare classes", (
-            f"Too rare to learn or score well: {_listed(named)}. Gather more of them, or try "
-            "class_weight='balanced' with a score such as balanced accuracy."
+        yield (
+            "rare classes",
+            (
+                f"Too rare to learn or score well: {_listed(named)}. Gather more of them, or try "
+                "class_weight='balanced' with a score such as balanced accuracy."
+            ),
         )
 
 

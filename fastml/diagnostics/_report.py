@@ -18,7 +18,9 @@ class Report:
 
     def _lists(self) -> dict[str, list[str]]:
         seen = [f"{name.capitalize()}. {detail}" for name, detail in self.findings.items()]
-        return {title: items for title, items in (("Advice", self.advice), ("Also seen", seen)) if items}
+        return {
+            title: items for title, items in (("Advice", self.advice), ("Also seen", seen)) if items
+        }
 
     def __repr__(self) -> str:
         lines = [f"{self.subject}: {self.verdict}", textwrap.fill(self.reason, WIDTH), ""]

@@ -32,7 +32,10 @@ def judge(train: Array, validation: Array, reference: Array) -> tuple[str, str]:
             "The model fits its training rows well, but a reference model does better on unseen rows."
         )
     if _clearly_above(gap, WIDE_GAP):
-        return "overfitting", "The model scores far better on its training rows than on unseen rows."
+        return (
+            "overfitting",
+            "The model scores far better on its training rows than on unseen rows.",
+        )
     if lead.mean() > margin or gap.mean() > WIDE_GAP or _standard_error(validation) > TOO_NOISY:
         return "inconclusive", "The scores vary too much between folds to tell."
     if not _clearly_above(np.maximum(validation, reference), NO_SIGNAL):

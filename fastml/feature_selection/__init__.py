@@ -4,5 +4,5 @@ from fastml._namespace import publish
 from fastml.feature_selection._scores import chi2, f_classif, f_regression
 from fastml.feature_selection._variance_threshold import VarianceThreshold
 
-__all__ = ['VarianceThreshold', 'chi2', 'f_classif', 'f_regression']
+__all__ = ["VarianceThreshold", "chi2", "f_classif", "f_regression"]
 __getattr__ = publish(__name__)

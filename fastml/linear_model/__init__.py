@@ -13,5 +13,20 @@ from fastml.linear_model._sgd_classifier import SGDClassifier
 from fastml.linear_model._sgd_regressor import SGDRegressor
 from fastml.linear_model._summary import CoefficientTable
 
-__all__ = ['CoefficientTable', 'ElasticNet', 'ElasticNetCV', 'Lasso', 'LassoCV', 'LinearRegression', 'LogisticRegression', 'LogisticRegressionCV', 'Ridge', 'RidgeCV', 'SGDClassifier', 'SGDRegressor', 'enet_path', 'lasso_path']
+__all__ = [
+    "CoefficientTable",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Ridge",
+    "RidgeCV",
+    "SGDClassifier",
+    "SGDRegressor",
+    "enet_path",
+    "lasso_path",
+]
 __getattr__ = publish(__name__)

@@ -6,5 +6,5 @@ from fastml.naive_bayes._categorical import CategoricalNB
 from fastml.naive_bayes._gaussian import GaussianNB
 from fastml.naive_bayes._multinomial import ComplementNB, MultinomialNB
 
-__all__ = ['BernoulliNB', 'CategoricalNB', 'ComplementNB', 'GaussianNB', 'MultinomialNB']
+__all__ = ["BernoulliNB", "CategoricalNB", "ComplementNB", "GaussianNB", "MultinomialNB"]
 __getattr__ = publish(__name__)

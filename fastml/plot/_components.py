@@ -117,7 +117,13 @@ class FactorLoadingsDisplay(Display):
         limit = np.abs(loadings).max() or 1
         extent = 0.5, n_factors + 0.5, n_features - 0.5, -0.5
         self.image_ = ax.imshow(
-            loadings, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest", extent=extent
+            loadings,
+            "RdBu_r",
+            vmin=-limit,
+            vmax=limit,
+            aspect="auto",
+            interpolation="nearest",
+            extent=extent,
         )
         ax.figure.colorbar(self.image_, ax=ax, label="Loading")
         whole_number_ticks(ax)
@@ -127,6 +133,8 @@ class FactorLoadingsDisplay(Display):
             if loadings.size <= MAX_PRINTED_VALUES:
                 for (feature, factor), value in np.ndenumerate(loadings):
                     color = "white" if abs(value) > 0.6 * limit else "black"
-                    ax.text(factor + 1, feature, f"{value:.2f}", ha="center", va="center", color=color)
+                    ax.text(
+                        factor + 1, feature, f"{value:.2f}", ha="center", va="center", color=color
+                    )
         else:
             ax.set_ylabel("Feature")

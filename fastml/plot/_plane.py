@@ -86,10 +86,19 @@ class SVMBoundaryDisplay(Display):
         labels = np.unique(self.y)
         ax.contourf(*self.grid, levels=[-np.inf, 0, np.inf], colors=["C0", "C1"], alpha=0.1)
         self.contours_ = ax.contour(
-            *self.grid, levels=[-1, 0, 1], colors="black", linestyles=["--", "-", "--"], linewidths=1
+            *self.grid,
+            levels=[-1, 0, 1],
+            colors="black",
+            linestyles=["--", "-", "--"],
+            linewidths=1,
         )
-        handles = [ax.scatter(*self.X[self.y == label].T, s=16, color=f"C{i}") for i, label in enumerate(labels)]
-        handles.append(ax.scatter(*self.support_vectors.T, s=80, facecolors="none", edgecolors="black"))
+        handles = [
+            ax.scatter(*self.X[self.y == label].T, s=16, color=f"C{i}")
+            for i, label in enumerate(labels)
+        ]
+        handles.append(
+            ax.scatter(*self.support_vectors.T, s=80, facecolors="none", edgecolors="black")
+        )
         legend(ax, handles, [*labels, "Support vectors"])
         _name_axes(ax, self.feature_names)
 
@@ -154,21 +163,29 @@ class ClusterDisplay(Display):
         names = feature_names(estimator)
         pair = [names.index(f) if f in names else f for f in features]
         if len(pair) != 2 or not all(j in range(len(names)) for j in pair):
-            raise ValueError(f"features must be two of the model's {len(names)} columns. Got {features!r}.")
+            raise ValueError(
+                f"features must be two of the model's {len(names)} columns. Got {features!r}."
+            )
         covariances = _marginal_covariances(estimator, pair) if is_mixture else None
         labels, chosen = estimator.predict(X), [names[j] for j in pair]
-        return cls(_points(as_features(X)[:, pair]), labels, centers[:, pair], covariances, chosen).plot(ax)
+        return cls(
+            _points(as_features(X)[:, pair]), labels, centers[:, pair], covariances, chosen
+        ).plot(ax)
 
     def _draw(self, ax: Any) -> None:
         from matplotlib.patches import Ellipse
 
-        self.scatter_ = ax.scatter(*self.X.T, c=self.labels % 10, cmap="tab10", vmin=0, vmax=10, s=12, alpha=0.7)
+        self.scatter_ = ax.scatter(
+            *self.X.T, c=self.labels % 10, cmap="tab10", vmin=0, vmax=10, s=12, alpha=0.7
+        )
         self.ellipses_ = []
         for i, covariance in enumerate([] if self.covariances is None else self.covariances):
             variances, axes = np.linalg.eigh(covariance)
             width, height = 2 * ELLIPSE_RADIUS * np.sqrt(np.maximum(variances, 0))
             angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
-            outline = Ellipse(self.centers[i], width, height, angle=angle, fill=False, color=f"C{i}")
+            outline = Ellipse(
+                self.centers[i], width, height, angle=angle, fill=False, color=f"C{i}"
+            )
             self.ellipses_.append(ax.add_patch(outline))
         ax.scatter(*self.centers.T, marker="X", s=110, color="black", edgecolors="white")
         _name_axes(ax, self.feature_names)

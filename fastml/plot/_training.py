@@ -164,13 +164,19 @@ class RegularizationPathDisplay(Display):
 
     def _draw(self, ax: Any) -> None:
         coefs = np.asarray(self.coefs)
-        names = [f"x{j}" for j in range(len(coefs))] if self.feature_names is None else list(self.feature_names)
+        names = (
+            [f"x{j}" for j in range(len(coefs))]
+            if self.feature_names is None
+            else list(self.feature_names)
+        )
         order = np.argsort(-np.abs(coefs).max(axis=1))
         order = order[coefs[order].any(axis=1)]
         named, rest = order[:MAX_NAMED], order[MAX_NAMED:]
         if len(rest):
             ax.plot(self.alphas, coefs[rest].T, color="lightgrey", linewidth=0.7)
-        self.lines_ = [ax.plot(self.alphas, coefs[j], color=f"C{i}")[0] for i, j in enumerate(named)]
+        self.lines_ = [
+            ax.plot(self.alphas, coefs[j], color=f"C{i}")[0] for i, j in enumerate(named)
+        ]
         if self.chosen_alpha:
             ax.axvline(self.chosen_alpha, color="grey", linestyle=":")
         ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient")

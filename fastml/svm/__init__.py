@@ -6,5 +6,5 @@ from fastml.svm._subgradient import SubgradientSVC
 from fastml.svm._svc import SVC
 from fastml.svm._svr import SVR
 
-__all__ = ['SVC', 'SVR', 'LinearSVC', 'LinearSVR', 'SubgradientSVC']
+__all__ = ["SVC", "SVR", "LinearSVC", "LinearSVR", "SubgradientSVC"]
 __getattr__ = publish(__name__)

@@ -105,7 +105,9 @@ def test_centres_that_leap_to_another_scale(rng, route):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize(("bad", "message"), [(np.nan, "NaN"), (np.inf, "inf"), (1e200, "overflow")])
+@pytest.mark.parametrize(
+    ("bad", "message"), [(np.nan, "NaN"), (np.inf, "inf"), (1e200, "overflow")]
+)
 def test_values_without_a_distance(rng, route, bad, message):
     X = blobs(rng, 100, 4, 3)
     X[77, 2] = bad

@@ -163,7 +163,9 @@ def test_cosine_sees_only_directions(rng):
     assert_allclose(model.cluster_centers_, sums / np.linalg.norm(sums, axis=1, keepdims=True))
     assert_array_equal(model.predict(X), distances.argmin(axis=1))
     assert_allclose(model.transform(X), distances)
-    assert_allclose([model.inertia_, model.loss_curve_[-1], -model.score(X)], distances.min(1).sum())
+    assert_allclose(
+        [model.inertia_, model.loss_curve_[-1], -model.score(X)], distances.min(1).sum()
+    )
 
 
 def test_cosine_of_a_zero_row_is_zero(rng):
@@ -192,7 +194,9 @@ def test_threads_change_no_bit(rng, d, k):
     for n_threads in 1, 3:
         with threadpool_limits(n_threads):
             model = KMeans(k, max_iter=6, random_state=0).fit(X)
-        results.append((model.cluster_centers_.tobytes(), model.loss_curve_.tobytes(), model.inertia_))
+        results.append(
+            (model.cluster_centers_.tobytes(), model.loss_curve_.tobytes(), model.inertia_)
+        )
     assert results[0] == results[1]
 
 

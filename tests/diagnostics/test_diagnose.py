@@ -21,7 +21,9 @@ def diagnose(estimator, X, y, **options):
     return fm.diagnose(estimator, X, y, **{"cv": 3, "random_state": 0} | options)
 
 
-@pytest.mark.parametrize(("name", "cause", "estimator", "X", "y"), SCENARIOS, ids=[s[0] for s in SCENARIOS])
+@pytest.mark.parametrize(
+    ("name", "cause", "estimator", "X", "y"), SCENARIOS, ids=[s[0] for s in SCENARIOS]
+)
 def test_known_causes(name, cause, estimator, X, y):
     assert diagnose(estimator, X, y).verdict == cause
 
@@ -65,7 +67,12 @@ def test_faults_in_the_data_are_named_and_stay_text(rng):
     frame = pd.DataFrame({"a": X[:, 0], "<b>": X[:, 1] * 1e4, "twin": X[:, 0], "flat": 0.7})
     y[:3] = 2
     report = diagnose(fm.KNeighborsClassifier(), frame, y)
-    assert set(report.findings) == {"mixed scales", "constant columns", "duplicate columns", "rare classes"}
+    assert set(report.findings) == {
+        "mixed scales",
+        "constant columns",
+        "duplicate columns",
+        "rare classes",
+    }
     assert "'a' = 'twin'" in str(report)
     assert "&lt;b&gt;" in report._repr_html_()
     assert "<b>" not in report._repr_html_()
@@ -78,7 +85,12 @@ def test_faults_in_the_data_are_named_and_stay_text(rng):
     [
         (ScikitLogistic(max_iter=1), "not converged"),
         (fm.LinearRegression(solver="gd", learning_rate=10), "learning rate too high"),
-        (fm.SGDClassifier(learning_rate="constant", eta0=5, tol=None, max_iter=30, random_state=0), "learning rate too high"),
+        (
+            fm.SGDClassifier(
+                learning_rate="constant", eta0=5, tol=None, max_iter=30, random_state=0
+            ),
+            "learning rate too high",
+        ),
         (fm.LogisticRegression(C=1e4, solver="gd", max_iter=500), "trained past the best"),
     ],
 )
@@ -88,7 +100,9 @@ def test_faults_in_training_are_named(rng, estimator, finding):
 
 
 def test_a_sound_fit_has_no_findings(rng):
-    assert diagnose(fm.LogisticRegression(), *problem(rng, 200, 3, "linear", True, 0.5)).findings == {}
+    assert (
+        diagnose(fm.LogisticRegression(), *problem(rng, 200, 3, "linear", True, 0.5)).findings == {}
+    )
 
 
 def test_bad_input_is_named():

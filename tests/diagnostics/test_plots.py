@@ -28,7 +28,9 @@ def test_loss_curves_and_margin_violations():
     assert_array_equal(training.get_ydata(), model.loss_curve_)
     assert_array_equal(validation.get_ydata(), model.validation_loss_curve_)
     model = fm.SubgradientSVC(random_state=0).fit(X, y)
-    assert_array_equal(fm.MarginViolationsDisplay.from_estimator(model).line_.get_ydata(), model.errors_)
+    assert_array_equal(
+        fm.MarginViolationsDisplay.from_estimator(model).line_.get_ydata(), model.errors_
+    )
 
 
 def test_kernel_and_linear_svms_ring_the_same_points():
@@ -36,7 +38,9 @@ def test_kernel_and_linear_svms_ring_the_same_points():
         fm.SVMBoundaryDisplay.from_estimator(model.fit(FRAME, y), FRAME, y)
         for model in (fm.SVC(kernel="linear", tol=1e-6), fm.LinearSVC(loss="hinge", tol=1e-8))
     )
-    assert_allclose(np.sort(kernel.support_vectors, axis=0), np.sort(linear.support_vectors, axis=0))
+    assert_allclose(
+        np.sort(kernel.support_vectors, axis=0), np.sort(linear.support_vectors, axis=0)
+    )
     assert kernel.contours_.levels.tolist() == [-1, 0, 1]
 
 
@@ -68,7 +72,9 @@ def test_components():
 def test_the_path_passes_through_the_model_and_names_every_feature():
     model = fm.LassoCV().fit(FRAME, y)
     display = fm.RegularizationPathDisplay.from_estimator(model, FRAME, y)
-    assert_allclose(display.coefs[:, np.argmin(abs(display.alphas - model.alpha_))], model.coef_, atol=1e-4)
+    assert_allclose(
+        display.coefs[:, np.argmin(abs(display.alphas - model.alpha_))], model.coef_, atol=1e-4
+    )
     assert "_hidden" in [text.get_text() for text in display.ax_.get_legend().get_texts()]
 
 
@@ -88,5 +94,7 @@ def test_scikit_learns_own_displays(model):
     assert np.ptp(boundary.response) > 0
     curve = LearningCurveDisplay.from_estimator(model, X, y, cv=2, train_sizes=[0.5, 1.0])
     parameter = "C" if hasattr(model, "C") else "n_neighbors"
-    sweep = ValidationCurveDisplay.from_estimator(model, X, y, param_name=parameter, param_range=[3, 5], cv=2)
+    sweep = ValidationCurveDisplay.from_estimator(
+        model, X, y, param_name=parameter, param_range=[3, 5], cv=2
+    )
     assert min(curve.test_scores.min(), sweep.test_scores.min()) > 0.6

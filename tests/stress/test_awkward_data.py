@@ -124,7 +124,9 @@ def test_an_offset_changes_nothing(name, dtype, offset):
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in RANDOM])
 def test_row_order_changes_nothing(name):
     X, y = dataset(name)
-    assert_equivalent(name, outputs(make(name).fit(X[::-1], y[::-1]), X), fitted_outputs(name, X, y))
+    assert_equivalent(
+        name, outputs(make(name).fit(X[::-1], y[::-1]), X), fitted_outputs(name, X, y)
+    )
 
 
 def scrambled(X):

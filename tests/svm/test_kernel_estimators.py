@@ -117,7 +117,7 @@ def test_the_targets_unit_does_not_matter(scale, offset):
     assert_allclose((model.predict(X) - offset) / scale, SVR().fit(X, y).predict(X), atol=0.01)
 
 
-@pytest.mark.parametrize("kernel", [*FORMULAS, gaussian, quadratic], ids=str)
+@pytest.mark.parametrize("kernel", [*FORMULAS, gaussian, quadratic])
 def test_degenerate_data(kernel):
     X = np.ones((150, 2))
     assert_array_equal(SVC(kernel=kernel).fit(X, np.arange(150) > 40).predict(X), True)
@@ -127,7 +127,7 @@ def test_degenerate_data(kernel):
         assert_array_equal(model.predict(X), 7)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", quadratic], ids=str)
+@pytest.mark.parametrize("kernel", ["rbf", quadratic])
 def test_xor(kernel):
     model = pickle.loads(pickle.dumps(SVC(kernel=kernel).fit(*XOR)))
     assert_array_equal(model.predict(XOR[0]), XOR[1])
@@ -211,7 +211,7 @@ def test_cross_validation_of_a_precomputed_kernel():
     assert_allclose(scores, cross_val_score(SVC(gamma=0.3), X, y))
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "precomputed", gaussian], ids=str)
+@pytest.mark.parametrize("kernel", ["rbf", "precomputed", gaussian])
 def test_margins_are_distances_in_the_feature_space(kernel):
     X, t = wavy(100, 3)
     K, y = gaussian(X, X), t > 0
@@ -236,7 +236,7 @@ def test_probabilities_are_those_of_calibrated_classifier_cv(first_row):
     assert b"Calibrat" not in pickle.dumps(model)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "precomputed", gaussian], ids=str)
+@pytest.mark.parametrize("kernel", ["rbf", "precomputed", gaussian])
 def test_probabilities_with_zero_weights_and_a_class_of_one(kernel):
     X, y = task(SVC)
     y[-1], weight = 9, np.arange(120) % 3

@@ -52,7 +52,9 @@ def step(
     return Stream(centers, counts, n_unchecked), loss
 
 
-def descend(sampler: Sampler, centers: Array, schedule: Schedule, progress: Progress) -> MiniBatchFit:
+def descend(
+    sampler: Sampler, centers: Array, schedule: Schedule, progress: Progress
+) -> MiniBatchFit:
     stream = Stream(centers, np.zeros(len(centers)))
     smoothing = min(1.0, 2 * schedule.batch_size / (sampler.rows.n_rows + 1))
     batches = _batches(sampler, schedule.batch_size)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fastml._data.rows import Block, Rows, MemoryRows
+from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.centers import own_distances
 from fastml._ext.seeding import plus_plus
 from fastml._solvers.kmeans.labelling import nearest_labels

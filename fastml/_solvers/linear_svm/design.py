@@ -82,7 +82,9 @@ class Design:
 
     def pull(self, multipliers: Array) -> Array:
         """multipliers @ Z."""
-        return multipliers @ self.Z if self.is_small else back_project(self.Z, multipliers[:, None])[0]
+        return (
+            multipliers @ self.Z if self.is_small else back_project(self.Z, multipliers[:, None])[0]
+        )
 
     def weights(self, v: Array, intercept: float) -> tuple[Array, float]:
         """The problem's weights and intercept."""

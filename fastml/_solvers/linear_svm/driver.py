@@ -20,7 +20,7 @@ from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
 from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth import minimise
-from fastml._typing import Array, Matrix
+from fastml._typing import Matrix
 
 GAP_CUT = 0.01  # a round of descent aims at this share of the last gap
 MAX_ROUNDS = 50
@@ -151,7 +151,9 @@ class _Run:
         for _ in self.progress.iterations(min(self.max_iter, MAX_ROUNDS)):
             going = ~solved & (spent < n_epochs)
             goals = np.where(going, np.maximum(GAP_CUT * gaps, tol / 2 * objectives), np.inf)
-            found, gaps[going], epochs = descent.advance(goals, max(n_epochs / FULL_ROUNDS, FEWEST_EPOCHS))
+            found, gaps[going], epochs = descent.advance(
+                goals, max(n_epochs / FULL_ROUNDS, FEWEST_EPOCHS)
+            )
             spent[going] += epochs
             rounds += going
             if not np.isfinite(found + gaps[going]).all():

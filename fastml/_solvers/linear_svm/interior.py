@@ -99,7 +99,10 @@ class _Path:
 
     def _lift(self, v: Array, intercept: float) -> Array:
         """Each hinge's signed score."""
-        parts = [self.design.scores(v) + intercept] * len(self.problem.sign) + [v, v] * self.problem.l1
+        parts = [self.design.scores(v) + intercept] * len(self.problem.sign) + [
+            v,
+            v,
+        ] * self.problem.l1
         return self.sign * (np.concatenate(parts) if len(parts) > 1 else parts[0])
 
     def _gather(self, values: Array) -> tuple[Array, Array | float]:

@@ -49,7 +49,8 @@ def improve(problem: Problem, tol: float) -> Iterator[Solution]:
         found = interior_point(small, SLACK_SHARE * tol, best)
         shortfalls = problem.shortfalls(found.coef, found.intercept)
         found = found._replace(
-            objective=problem.objective(found.coef, shortfalls), multipliers=spread(found.multipliers)
+            objective=problem.objective(found.coef, shortfalls),
+            multipliers=spread(found.multipliers),
         )
         if found.objective > best.objective:
             found = best._replace(bound=found.bound, multipliers=found.multipliers)

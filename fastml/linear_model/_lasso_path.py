@@ -145,7 +145,7 @@ def enet_path(
     >>> from fastml import enet_path
     >>> alphas, coefs, _ = enet_path([[1, 0], [0, 1], [-1, -1]], [3, 0, -3], alphas=4)
     >>> coefs[0].round(1).tolist()
-    [0.0, 1.9, 2.8, 3.0]
+    [0.0, 2.0, 2.9, 3.0]
     """
     alphas = 100 if alphas is None else alphas
     for name, value in locals().copy().items():

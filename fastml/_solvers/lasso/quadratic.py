@@ -52,7 +52,7 @@ class Quadratic(ABC):
         return any(self.improve(coef, alpha, rtol, atol) for _ in range(max_rounds))
 
     def _solve_on_support(self, coef: Array, alpha: float) -> None:
-        """With signs fixed the objective is quadratic. Go to its minimum, or as far as they hold."""
+        """With signs fixed the objective is quadratic. Go to its minimum while they hold."""
         descent, penalty = self.descent, self.descent.penalty
         for _ in range(MAX_DROPS):
             support = coef.nonzero()[0]

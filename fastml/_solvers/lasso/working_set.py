@@ -122,8 +122,8 @@ class WorkingSet:
                 where=norms > 0,
             )
             gain[coef != 0] = np.inf
-            n_active = np.count_nonzero(coef)
-            n_wanted = np.count_nonzero(gain > 0) - n_active
+            n_active = int(np.count_nonzero(coef))
+            n_wanted = int(np.count_nonzero(gain > 0)) - n_active
             n_added = min(max(FIRST_SIZE, 2 * n_active), 2 * n_wanted + n_active // 4 + 50)
             size = min(n_active + n_added, len(coef))
             self._chosen = np.sort(np.argpartition(gain, -size)[-size:])

@@ -83,7 +83,7 @@ def _choose(problem: Problem, point: Point) -> Choice:
     """The columns in use, and as many again of the most promising others."""
     model = Diagonal(problem, point.curvature)
     pull = np.maximum(np.abs(model.centred(point.gradient)), np.abs(point.gradient))[:-1]
-    in_use = point.theta[:-1].any(axis=1)
+    in_use = np.count_nonzero(point.theta[:-1], axis=1) > 0
     others = np.flatnonzero(~in_use & (pull > NEARLY * problem.l1).any(axis=1))
     surplus = pull[others] - problem.l1
     merit = (surplus * np.sqrt(model.inverse[others])).max(axis=1)

@@ -27,6 +27,7 @@ cdef extern from * nogil:
         auto now = std::chrono::steady_clock::now().time_since_epoch();
         return std::chrono::duration<double>(now).count();
     }
+    static void give_way() { std::this_thread::yield(); }
     static void nap() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
     """
     unsigned long PyThread_get_thread_ident()
@@ -35,6 +36,7 @@ cdef extern from * nogil:
     void omp_set_num_threads(int n)
     void release_thread_pool()
     double seconds()
+    void give_way()
     void nap()
 
 cdef double POLL_SECONDS = 0.03
@@ -42,6 +44,14 @@ cdef double SPIN_SECONDS = 0.002  # a nap may overshoot by 0.1 ms, too much for 
 cdef double WORK_PER_THREAD = 60_000  # about what waking a thread costs
 cdef intp MAX_PARTS = 128
 cdef double SUMMARY_BUDGET = 1 << 19  # values in all parts' summaries, where two fit
+
+# Where other threads hold the cores, as BLAS's do for 0.1 s after each of its calls, entering and
+# leaving a parallel region takes whole time slices. Short jobs then stay on one thread a while.
+cdef double STALL_SECONDS = 0.001
+cdef double PAUSE_PER_STALL = 12  # so stalls take under a tenth of the time
+cdef double LONGEST_PAUSE = 0.2
+cdef double SHORT_JOB_WORK = 5e7  # a few milliseconds
+cdef double crowded_until = 0
 
 has_openmp = WITH_OPENMP
 
@@ -87,6 +97,18 @@ cdef intp count_parts(intp n_rows, double work_per_row, double summary_size) noe
     return parts
 
 
+cdef int _count_threads(intp n_tasks, double work, double now) noexcept:
+    if n_tasks < 2 or work < 2 * WORK_PER_THREAD or (now < crowded_until and work < SHORT_JOB_WORK):
+        return 1
+    return <int>min(<double>max_threads(), <double>n_tasks, work / WORK_PER_THREAD)
+
+
+cdef void _note_overhead(double overhead) noexcept:
+    global crowded_until
+    if overhead > STALL_SECONDS:
+        crowded_until = seconds() + min(PAUSE_PER_STALL * overhead, LONGEST_PAUSE)
+
+
 cdef class Job:
     """Independent tasks, run without the GIL on as many threads as pay."""
 
@@ -97,11 +119,10 @@ cdef class Job:
         pass
 
     cdef int run(self, intp n_tasks, double work, intp scratch_bytes=0) except -1:
-        cdef int n_threads = 1
+        cdef double began = seconds(), working = 0, overhead = 0
+        cdef int n_threads = _count_threads(n_tasks, work, began)
         cdef intp stride = round_up(scratch_bytes, 128)  # no cache line is shared
         cdef char* scratch
-        if n_tasks > 1 and work >= 2 * WORK_PER_THREAD:
-            n_threads = <int>min(<double>max_threads(), <double>n_tasks, work / WORK_PER_THREAD)
         if n_threads * stride > self._memory_bytes:
             PyMem_RawFree(self._memory)
             self._memory_bytes = 0
@@ -115,15 +136,18 @@ cdef class Job:
         self._busy_threads.store(0)
         self._stopped.store(0)
         self._caller = PyThread_get_thread_ident()
-        self._next_poll = seconds() + POLL_SECONDS
+        self._next_poll = began + POLL_SECONDS
         with nogil:
             if n_threads == 1:
                 self._take_tasks(n_tasks, scratch)
             else:
                 with parallel(num_threads=n_threads):
-                    self._take_tasks(n_tasks, scratch + threadid() * stride)
                     if threadid() == 0:
-                        self._wait_for_others()
+                        _lead(self, n_tasks, scratch, &working)
+                    else:
+                        self._take_tasks(n_tasks, scratch + threadid() * stride)
+                overhead = seconds() - began - working
+        _note_overhead(overhead)
         if self._interruption is not None:
             interruption, self._interruption = self._interruption, None
             raise interruption
@@ -154,6 +178,8 @@ cdef class Job:
             if seconds() > spin_until:
                 self.interrupted()
                 nap()
+            else:
+                give_way()  # the thread that is awaited may need this very core
 
     cdef void _check_signals(self) noexcept:
         try:
@@ -161,3 +187,11 @@ cdef class Job:
         except BaseException as error:
             self._interruption = error
             self._stopped.store(1)
+
+
+cdef void _lead(Job job, intp n_tasks, char* scratch, double* duration) noexcept nogil:
+    """The calling thread's part in a parallel region."""
+    cdef double began = seconds()
+    job._take_tasks(n_tasks, scratch)
+    job._wait_for_others()
+    duration[0] = seconds() - began

@@ -1,4 +1,4 @@
-"""``score`` for classifiers and regressors: plain arrays directly, the rest by scikit-learn."""
+"""``score`` for classifiers and regressors: one output directly, the rest by scikit-learn."""
 
 from typing import Any
 
@@ -6,7 +6,10 @@ import numpy as np
 from sklearn import base
 
 from fastml._data.ingest import is_lazy
-from fastml._typing import Data
+from fastml._data.targets import as_floats, as_weights
+from fastml._typing import Array, Data
+
+NUMBERS = "fiub"
 
 
 class ClassifierMixin(base.ClassifierMixin):
@@ -28,8 +31,9 @@ class ClassifierMixin(base.ClassifierMixin):
             The accuracy.
         """
         y, predicted, sample_weight = _gathered(y, self.predict(X), sample_weight)
-        if sample_weight is None and _are_plain(y, predicted, "iub"):
-            return int(np.count_nonzero(y == predicted)) / len(y)
+        if (plain := _plain(y, predicted, sample_weight)) and _are_labels(plain[0], predicted):
+            labels, weight = plain
+            return _mean(labels == predicted, weight)
         from sklearn.metrics import accuracy_score
 
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
@@ -54,11 +58,12 @@ class RegressorMixin(base.RegressorMixin):
             R², averaged over the targets.
         """
         y, predicted, sample_weight = _gathered(y, self.predict(X), sample_weight)
-        if sample_weight is None and _are_plain(y, predicted, "f") and np.isfinite(y).all():
-            work = np.subtract(y, y.mean(dtype=np.float64), dtype=np.float64)
-            if total := np.einsum("i,i", work, work):
-                np.subtract(y, predicted, out=work)
-                return float(1 - np.einsum("i,i", work, work) / total)
+        if (plain := _plain(y, predicted, sample_weight)) and plain[0].dtype.kind in NUMBERS:
+            targets, weight = as_floats(plain[0], "y"), plain[1]
+            work = targets - _mean(targets, weight)
+            if total := _sum_of_squares(work, weight):
+                np.subtract(targets, predicted, out=work)
+                return 1 - _sum_of_squares(work, weight) / total
         from sklearn.metrics import r2_score
 
         return float(r2_score(y, predicted, sample_weight=sample_weight))
@@ -68,15 +73,37 @@ def _gathered(y: Data, predicted: Data, weight: Data) -> tuple[Any, ...]:
     """Only these columns come to the client, never X."""
     if not is_lazy(predicted):
         return y, predicted, weight
-    import dask
-
-    return tuple(dask.compute(y, predicted, weight, traverse=False))
+    return tuple(part.compute() if is_lazy(part) else part for part in (y, predicted, weight))
 
 
-def _are_plain(y: Data, predicted: Data, kinds: str) -> bool:
-    return (
-        type(y) is np.ndarray
-        and y.shape == predicted.shape == (len(predicted),)
-        and y.dtype.kind in kinds
-        and predicted.dtype.kind in kinds
+def _plain(y: Data, predicted: Array, weight: Data) -> tuple[Array, Array | None] | None:
+    """y and the weights as arrays, where there is one output and some weight."""
+    if np.ma.isMaskedArray(y):
+        return None
+    y = np.asarray(y)
+    if not y.shape == predicted.shape == (len(predicted),):
+        return None
+    weight = as_weights(weight, len(y))
+    return (y, weight) if weight is None or weight.any() else None
+
+
+def _are_labels(y: Array, predicted: Array) -> bool:
+    """Whether both hold whole numbers, or both strings, so that comparing them means something."""
+    if y.dtype.kind in NUMBERS and predicted.dtype.kind in NUMBERS:
+        return y.dtype.kind != "f" or bool(np.isfinite(y).all() and (y == np.rint(y)).all())
+    return isinstance(predicted[0], str) and (
+        y.dtype.kind == "U" or (y.dtype.kind == "O" and set(map(type, y.tolist())) == {str})
     )
+
+
+# einsum, unlike a dot product, wakes no BLAS threads.
+def _mean(values: Array, weight: Array | None) -> float:
+    if weight is not None:
+        return float(np.einsum("i,i", values, weight) / weight.sum())
+    return float(np.count_nonzero(values) if values.dtype == bool else values.sum()) / len(values)
+
+
+def _sum_of_squares(values: Array, weight: Array | None) -> float:
+    if weight is None:
+        return float(np.einsum("i,i", values, values))
+    return float(np.einsum("i,i,i", values, values, weight))

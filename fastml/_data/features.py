@@ -73,21 +73,27 @@ def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) ->
 
 
 def _plain_frame(X: Data) -> tuple[Array | None, list[str] | None]:
-    """Values and names of a numeric pandas or polars frame with distinct string names."""
+    """Values and any names of a numeric pandas or polars frame; None for everything else."""
     if type(X).__name__ != "DataFrame" or not hasattr(X, "to_numpy"):
         return None, None
-    names = X.columns if isinstance(X.columns, list) else X.columns.tolist()
-    if set(map(type, names)) != {str} or len(set(names)) < len(names):
+    if isinstance(names := X.columns, list):  # polars, whose names are distinct strings
+        values = X.to_numpy()
+        return (as_features(values), names) if values.dtype.kind in "fiub" else (None, None)
+
+    names = names.tolist()
+    name_types, dtypes = set(map(type, names)), set(X.dtypes.tolist())
+    named = name_types == {str} and len(set(names)) == len(names)
+    if not (named or name_types == {int}) or not all(map(_is_dense_number, dtypes)):
         return None, None
-    if not all(map(_is_plain_number, set(X.dtypes))):
-        return None, None
-    return as_features(X.to_numpy()), names
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        values = X.to_numpy(FLOAT32 if np.result_type(*dtypes) == FLOAT32 else FLOAT64)
+    else:
+        values = X.to_numpy(FLOAT64, na_value=np.nan)
+    return as_features(values), names if named else None
 
 
-def _is_plain_number(dtype: Any) -> bool:
-    if isinstance(dtype, np.dtype):
-        return dtype.kind in "fiu"
-    return str(dtype) in ("Float64", "Float32", "Int64", "Int32") and hasattr(dtype, "is_float")
+def _is_dense_number(dtype: Any) -> bool:
+    return dtype.kind in "fiub" and not hasattr(dtype, "fill_value")
 
 
 def _as_csr(X: Any, name: str) -> Matrix:

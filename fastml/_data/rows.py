@@ -105,7 +105,7 @@ class Rows(ABC):
         )
 
     def take(self, indices: Array) -> Block:
-        """A copy of the rows at these ascending indices."""
+        """A copy of the rows at these ascending indices, of which there is at least one."""
         return stack(self.reduce(_rows_at, np.asarray(indices, np.intp)))
 
     def require_finite(self) -> None:
@@ -157,7 +157,7 @@ class MemoryRows(Rows):
 
 def _rows_at(block: Block, indices: Array) -> list[Block]:
     first, last = np.searchsorted(indices, [block.start, block.start + block.n_rows])
-    return [block.select(indices[first:last] - block.start)]
+    return [block.select(indices[first:last] - block.start)] if first < last else []
 
 
 def _check_finite(block: Block) -> int:

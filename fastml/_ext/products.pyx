@@ -24,7 +24,9 @@ cdef object INT64 = np.dtype(np.int64)
 
 cdef enum:
     PANEL_VALUES = 4096  # a panel of X stays in L1
-    FEW_SCORES = 3
+    FEW_SCORES = 5
+    COLUMNS_AT_ONCE = 4
+    COLUMN_RUN = 2048  # rows read from a column at a time, where it is read in place
     PREFETCH_VALUES = 1024  # far enough ahead to hide the latency of memory
     STRIP_COLUMNS = 256
     LONG_STRIP_COLUMNS = 2048  # where rows are read in place: sums and shifts still fit in L1
@@ -42,27 +44,32 @@ cdef inline double _read(double value, const double* threshold) noexcept nogil:
     return <int>(value > threshold[0]) + (value - value) if threshold else value
 
 
-cdef inline inlined _sparse_row(
-    const stored* x, const int* columns, intp length, const double* threshold, const Matrix* W,
-    double* sums,
+cdef inline inlined _sparse_dots(
+    const stored* x, const int* columns, const int* starts, intp count, const double* threshold,
+    const double* w, intp step, double* scores,
 ) noexcept nogil:
-    """The product of one row with each row of W. `sums` has room for whole pairs of vectors."""
-    cdef const double* w = <const double*>W.data
-    cdef intp j, c, k = W.n_rows, step = W.col_stride
+    """Each row's product with one vector of weights."""
+    cdef intp i, j, end
     cdef double even, odd
+    for i in range(count):
+        j, end, even, odd = starts[i], starts[i + 1], scores[i], 0
+        while j + 1 < end:
+            even += _read(x[j], threshold) * w[columns[j] * step]
+            odd += _read(x[j + 1], threshold) * w[columns[j + 1] * step]
+            j += 2
+        if j < end:
+            even += _read(x[j], threshold) * w[columns[j] * step]
+        scores[i] = even + odd
+
+
+cdef inline inlined _sparse_row(
+    const stored* x, const int* columns, intp length, const double* threshold, const double* w,
+    intp k, intp step, double* sums,
+) noexcept nogil:
+    """One row's products with k interleaved vectors. `sums` has room for whole pairs of vectors."""
+    cdef intp j, c
     cdef Vec[double] value, low, high
     cdef int n_low, n_high
-    if k == 1 or W.row_stride != 1:
-        for c in range(k):
-            even = odd = 0
-            for j from 0 <= j < length - 1 by 2:
-                even += _read(x[j], threshold) * w[columns[j] * step]
-                odd += _read(x[j + 1], threshold) * w[columns[j + 1] * step]
-            if length % 2:
-                even += _read(x[length - 1], threshold) * w[columns[length - 1] * step]
-            sums[c] = even + odd
-            w += W.row_stride
-        return
     for c from 0 <= c < k by 2 * DOUBLE_LANES:
         n_low = min(k - c, <intp>DOUBLE_LANES)
         n_high = min(k - c - n_low, <intp>DOUBLE_LANES)
@@ -76,33 +83,39 @@ cdef inline inlined _sparse_row(
         store(sums + c + DOUBLE_LANES, high)
 
 
-cdef bint _sparse_scores(
-    const Matrix* X, const stored* x, intp start, intp count, const double* threshold,
-    const Matrix* W, double* scores, intp stride, double* sums,
+cdef inline inlined _sparse_scores(
+    Matrix X, const stored* x, intp start, intp count, const double* threshold, Matrix W,
+    double* scores, intp stride, double* sums,
 ) noexcept nogil:
-    cdef intp i, c, first, length
-    cdef double poison = 0
-    for i in range(count):
-        first = X.indptr[start + i]
-        length = X.indptr[start + i + 1] - first
-        if threshold:
-            _sparse_row(x + first, X.indices + first, length, threshold, W, sums)
-        else:
-            _sparse_row(x + first, X.indices + first, length, NULL, W, sums)
-        poison += sums[0] - sums[0]
+    cdef const double* w = <const double*>W.data
+    cdef const int* starts = X.indptr + start
+    cdef intp i, c
+    if W.n_rows == 1 and W.col_stride == 1:  # a constant step saves a multiplication a value
+        _sparse_dots(x, X.indices, starts, count, threshold, w, 1, scores)
+    elif W.n_rows == 1 or W.row_stride != 1:
         for c in range(W.n_rows):
-            scores[c * stride + i] += sums[c]
-    return poison == 0
+            _sparse_dots(
+                x, X.indices, starts, count, threshold, w + c * W.row_stride, W.col_stride,
+                scores + c * stride,
+            )
+    else:
+        for i in range(count):
+            _sparse_row(
+                x + starts[i], X.indices + starts[i], starts[i + 1] - starts[i], threshold, w,
+                W.n_rows, W.col_stride, sums,
+            )
+            for c in range(W.n_rows):
+                scores[c * stride + i] += sums[c]
 
 
-cdef bint _row_scores(
+cdef void _row_scores(
     const Matrix* X, const stored* x, intp start, intp count, const Matrix* W, double* scores,
     intp stride,
 ) noexcept nogil:
     """Dot products along rows, read in place: for a few scores, cheaper than transposing."""
     cdef Vec[double] sums[DOUBLE_LANES]
     cdef const stored* rows[DOUBLE_LANES]
-    cdef Vec[double] factor, total, poison = splat(0.0)
+    cdef Vec[double] factor
     cdef const double* w
     cdef int r, rest = X.n_cols % DOUBLE_LANES
     cdef intp i, j, c, whole = X.n_cols - rest
@@ -121,20 +134,67 @@ cdef bint _row_scores(
                 for r in range(DOUBLE_LANES):
                     prefetch(rows[r] + j + ahead)
                     sums[r] = muladd(load_wide(rows[r] + j), factor, sums[r])
-            total = sum_each(&sums[0])
-            poison = poison | (total - total)
-            store(scores + c * stride + i, load(scores + c * stride + i) + total)
-    return not any_nan(poison)
+            store(scores + c * stride + i, load(scores + c * stride + i) + sum_each(&sums[0]))
+
+
+cdef inline inlined _add_columns(
+    int n_columns, const stored* x, intp stride, intp count, const double* w, intp w_step,
+    double* sums,
+) noexcept nogil:
+    cdef Vec[double] factors[COLUMNS_AT_ONCE]
+    cdef Vec[double] total
+    cdef intp i, j, rest = count % DOUBLE_LANES, whole = count - rest
+    for j in range(n_columns):
+        factors[j] = splat(w[j * w_step])
+    for i from 0 <= i < whole by DOUBLE_LANES:
+        total = load(sums + i)
+        for j in range(n_columns):
+            total = muladd(load_wide(x + j * stride + i), factors[j], total)
+        store(sums + i, total)
+    if rest:
+        total = load(sums + whole)
+        for j in range(n_columns):
+            total = muladd(load_wide_first(x + j * stride + whole, rest), factors[j], total)
+        store(sums + whole, total)
+
+
+cdef void _column_scores(
+    const Matrix* X, const stored* x, intp count, const Matrix* W, double* scores, intp stride
+) noexcept nogil:
+    """Sums of columns, read in place a few at a time: long runs keep memory streaming."""
+    cdef const double* w
+    cdef intp c, j = 0, step = X.col_stride
+    cdef bint several
+    while j < X.n_cols:
+        several = j + COLUMNS_AT_ONCE <= X.n_cols
+        for c in range(W.n_rows):
+            w = <const double*>W.data + c * W.row_stride + j * W.col_stride
+            if several:
+                _add_columns(
+                    COLUMNS_AT_ONCE, x + j * step, step, count, w, W.col_stride, scores + c * stride
+                )
+            else:
+                _add_columns(1, x + j * step, step, count, w, 0, scores + c * stride)
+        j += COLUMNS_AT_ONCE if several else 1
 
 
 cdef bint _scores_in_place(
     _Projection job, const stored* x, intp start, intp count, double* scores, double* work
 ) noexcept nogil:
-    if job.X.sparse:
-        return _sparse_scores(
-            &job.X, x, start, count, job.threshold, &job.W, scores, job.height, work
-        )
-    return _row_scores(&job.X, x, start, count, &job.W, scores, job.height)
+    """Whether the first scores are finite: NaN or infinity in X spoils them under any weight."""
+    cdef Vec[double] poison = splat(0.0)
+    cdef intp i
+    if job.threshold:
+        _sparse_scores(job.X, x, start, count, job.threshold, job.W, scores, job.height, work)
+    elif job.X.sparse:
+        _sparse_scores(job.X, x, start, count, NULL, job.W, scores, job.height, work)
+    elif job.X.row_stride == 1:
+        _column_scores(&job.X, x + start, count, &job.W, scores, job.height)
+    else:
+        _row_scores(&job.X, x, start, count, &job.W, scores, job.height)
+    for i from 0 <= i < count by DOUBLE_LANES:
+        poison = poison | (load(scores + i) - load(scores + i))
+    return not any_nan(poison)
 
 
 cdef void _binarise(double* panel, intp d, intp height, intp count, double level) noexcept nogil:
@@ -266,9 +326,10 @@ def project(
         elif job.bias.n_cols != k:
             raise ValueError(f"The model has {k} rows of weights but {bias.size} intercepts.")
 
-    job.in_place = job.X.sparse or (
-        k <= FEW_SCORES and job.X.col_stride == job.W.col_stride == 1 and d > 2 * k
-        and shift is None and threshold is None
+    cdef bint simple = k <= FEW_SCORES and shift is None and threshold is None
+    cdef bint by_columns = simple and not job.X.sparse and job.X.row_stride == 1
+    job.in_place = job.X.sparse or by_columns or (
+        simple and job.X.col_stride == job.W.col_stride == 1 and d > 2 * k
     )
     job.n_scores = 2 if k == 1 and job.link != IDENTITY else k
     if job.link == ARGMAX:
@@ -281,6 +342,9 @@ def project(
     job.height = min(max(PANEL_VALUES // max(depth, k) // step, 1) * step, 256, round_up(n, 16))
     cdef double work = values_per_row(&job.X) * (1 + k / 8.0) + 4 * job.n_scores
     job.n_parts = count_parts(n, work, 0)
+    if by_columns:
+        job.height, depth = min(<intp>COLUMN_RUN, round_up(n, 16)), 0
+        job.n_parts = min(job.n_parts, round_up(ceil_div(n, COLUMN_RUN), 2))
     job.run(job.n_parts, n * work, 8 * (job.height * (job.n_scores + depth) + k + 16) + 64)
     if job.non_finite:
         require_finite(X)

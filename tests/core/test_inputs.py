@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fastml import Lasso, LinearDiscriminantAnalysis
-from fastml._data.features import as_features
+from fastml._data.features import as_features, estimator_features
 from fastml._data.targets import encode_labels
 from fastml._ext.checks import all_finite
 from tests.support.layouts import DENSE_LAYOUTS, LAYOUTS
@@ -40,6 +40,9 @@ HOLDERS = {
     "pandas": lambda X: pd.DataFrame(X, columns=NAMES),
     "pandas, unnamed": pd.DataFrame,
     "pandas, mixed": lambda X: pd.DataFrame(X, columns=NAMES).astype({"a": "Int64", "b": "int8"}),
+    "pandas, narrow": lambda X: pd.DataFrame(X, columns=NAMES).astype({"a": "f2", "b": "u1"}),
+    "pandas, Arrow": lambda X: pd.DataFrame(X, columns=NAMES).astype("double[pyarrow]"),
+    "pandas, sparse": lambda X: pd.DataFrame(X, columns=NAMES).astype(pd.SparseDtype(float, 0)),
     "polars": lambda X: pl.DataFrame(X, schema=NAMES),
     "polars, mixed": lambda X: pl.DataFrame(X, schema=NAMES).cast({"a": pl.UInt8}),
     "64-bit CSR": with_wide_indices,
@@ -60,6 +63,15 @@ def test_any_holder_gives_the_clean_result(holder):
 def test_floats_are_not_copied(layout, dtype):
     held = LAYOUTS[layout](X.astype(dtype))
     assert as_features(held) is held
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_mixed_columns_keep_their_values(frame):
+    columns = {"a": [True, False], "b": [2**40 + 1, -3], "c": np.array([0.5, 1.5], np.float32)}
+    expected = [[1, 2**40 + 1, 0.5], [0, -3, 1.5]]
+    assert estimator_features(Lasso(), frame(columns), reset=True, sparse=True).tolist() == expected
+    with pytest.raises(ValueError, match="pear"):
+        Lasso().fit(frame(columns | {"d": ["pear", "fig"]}), [1, 2])
 
 
 def test_a_memory_map_is_not_copied(tmp_path):
@@ -84,7 +96,9 @@ def test_feature_names_are_kept_and_checked(holder):
     "missing",
     [
         pd.DataFrame({"a": pd.array([1, None], "Int64")}),
+        pd.DataFrame({"a": pd.array([True, None], "bool[pyarrow]"), "b": [1, 2]}),
         pl.DataFrame({"a": [1, None]}),
+        pl.DataFrame({"a": [True, None]}),
         np.ma.masked_equal([[1], [2]], 2),
         [[1], [None]],
     ],

@@ -9,7 +9,16 @@ from tests.support.layouts import LAYOUTS
 
 pytestmark = pytest.mark.kernel
 
-SHAPES = [(1, 1, 1), (7, 3, 2), (33, 8, 1), (65, 17, 7), (300, 129, 13), (17, 300, 70), (999, 2, 3)]
+SHAPES = [
+    (1, 1, 1),
+    (7, 3, 2),
+    (33, 8, 1),
+    (65, 17, 7),
+    (300, 129, 13),
+    (17, 300, 70),
+    (999, 2, 3),
+    (4101, 11, 5),
+]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -213,7 +213,7 @@ def scaled_values(X, factors):
     job.X, job.factors = as_matrix(X), np.ascontiguousarray(factors, np.float64)
     if not job.X.sparse or job.factors.shape[0] != job.X.n_cols:
         raise ValueError("Expected a sparse matrix, and one factor for each of its columns.")
-    return job.copy(X, np.empty_like(X.data)[None], SCALED_VALUES)[0]
+    return job.copy(X, np.empty_like(X.data).reshape(1, -1), SCALED_VALUES)[0]
 
 
 cdef intp _keep_stored(
@@ -237,7 +237,7 @@ cdef object _select_sparse(X, const int[::1] places, intp k):
     values = np.empty_like(X.data)
     cdef int[::1] indices = np.empty(len(values), np.intc)
     cdef int[::1] indptr = np.empty(view.n_rows + 1, np.intc)
-    cdef const char* out = as_matrix(values[None]).data
+    cdef const char* out = as_matrix(values.reshape(1, -1)).data
     if view.single:
         count = _keep_stored(&view, &places[0], <float*>out, &indices[0], &indptr[0])
     else:

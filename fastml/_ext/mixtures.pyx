@@ -275,7 +275,7 @@ def expect(X, weights, gaussians, centres, bint full):
     parts = aligned_zeros((job.n_parts, k, job.lines, width))
     log_likelihoods = np.zeros(job.n_parts)
     job.summaries = <double*>as_matrix(parts.reshape(1, -1)).data
-    job.log_likelihoods = <double*>as_matrix(log_likelihoods[None]).data
+    job.log_likelihoods = <double*>as_matrix(log_likelihoods.reshape(1, -1)).data
     cdef intp scoring = (3 * d + 2 + k) * job.stride
     cdef intp summing = job.batch * (width + 2) + (2 * GRAM_ROWS * width if full else 0)
     job.run(job.n_parts, n * work, 8 * (k * job.batch + max(scoring, summing)) + 64)

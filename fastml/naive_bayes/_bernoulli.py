@@ -78,7 +78,7 @@ class BernoulliNB(SamplingMixin, DiscreteNB):
         if self.binarize is None:
             return None
         # Rounded like X, so that 0.1 in float32 does not exceed a threshold of 0.1.
-        return float(dtype.type(min(self.binarize, float(np.finfo(dtype).max))))
+        return float(dtype.type(min(float(self.binarize), float(np.finfo(dtype).max))))
 
     def _smooth(self, alpha: Array) -> Array:
         totals = self.class_count_[:, None]

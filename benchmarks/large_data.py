@@ -2,12 +2,15 @@
 
 memory   data several times the workers' memory limit, with each fit's peak memory
 speed    data held in the workers, for fastml or for dask-ml; run it once for each
+traffic  each estimator's passes, and the bytes that a chunk receives and returns in all of them
 """
 
 import argparse
 import resource
 import time
+from unittest import mock
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
@@ -78,9 +81,40 @@ def speed(client, options):
         print(f"{type(model).__name__:20}{min(times):7.2f} s   loss {loss(model):.8g}", flush=True)
 
 
+def traffic(client, options):
+    import fastml as fm
+    from fastml._data.dask_rows import DaskRows
+
+    X, y = client.persist(dataset(options.rows, options.rows // 8))
+    X = X + 3  # counts cannot be negative
+    reduce, sizes = DaskRows.reduce, []
+
+    def measured(rows, summarise, *args, **kwargs):
+        summary = reduce(rows, summarise, *args, **kwargs)
+        sizes.append([len(cloudpickle.dumps(part)) / 1e3 for part in (args, summary)])
+        return summary
+
+    models = [
+        *(fm.StandardScaler(), fm.GaussianNB(), fm.MultinomialNB(), fm.PCA(10)),
+        *(fm.FactorAnalysis(5), fm.LinearDiscriminantAnalysis()),
+        *(fm.QuadraticDiscriminantAnalysis(), fm.Ridge(), fm.LinearRegression(), fm.Lasso(0.01)),
+        *(fm.LogisticRegression(), fm.LinearSVC()),
+        fm.KMeans(N_CLUSTERS, max_iter=20, random_state=0),
+        fm.GaussianMixture(4, random_state=0),
+    ]
+    print(f"{'':32}{'passes':>7}{'kB out':>10}{'kB back':>10}{'iterations':>12}")
+    with mock.patch.object(DaskRows, "reduce", measured):
+        for model in models:
+            sizes.clear()
+            iterations = np.max(getattr(model.fit(X, y), "n_iter_", None) or 1)
+            sent, returned = np.sum(sizes, axis=0)
+            name = type(model).__name__
+            print(f"{name:32}{len(sizes):7}{sent:10.0f}{returned:10.0f}{iterations:12}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("test", choices=["memory", "speed"])
+    parser.add_argument("test", choices=["memory", "speed", "traffic"])
     parser.add_argument("--library", choices=["fastml", "dask-ml"], default="fastml")
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--worker-megabytes", type=int, default=600)
@@ -95,7 +129,7 @@ def main():
         dashboard_address=None,
     )
     with cluster, Client(cluster) as client:
-        {"memory": memory, "speed": speed}[options.test](client, options)
+        {"memory": memory, "speed": speed, "traffic": traffic}[options.test](client, options)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Refusing, before any work, a result that this machine cannot hold."""
 
-import os
-import sys
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+import psutil
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # which psutil does not read
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -15,14 +14,10 @@ class TooLargeError(ValueError, MemoryError):
 
 @cache
 def total_memory() -> int:
-    """Bytes of RAM, or a container's share of it; the address space where neither is known."""
-    limits = [sys.maxsize]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in CONTAINER_LIMITS:
-        with suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
-    return min(limit for limit in limits if limit > 0)
+    """Bytes of RAM, or a container's share of it."""
+    ram = int(psutil.virtual_memory().total)
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return ram if limit == "max" else min(ram, int(limit))
 
 
 def require_memory(n_bytes: float, what: str, advice: str) -> None:

@@ -17,7 +17,7 @@ from fastml._typing import Array, Data
 def dask_rows(
     estimator: Any, data: list[Data], read: Callable[..., Block], reset: bool, sparse: bool
 ) -> DaskRows:
-    """Rows from `data`, which is X, y and the weights. ``read(X, y, weight, start)`` checks them."""
+    """Rows from `data`: X, y and the weights, which ``read(X, y, weight, start)`` checks."""
     example = _example_row(data[0])
     if estimator is not None:
         estimator_features(estimator, example, reset=reset, sparse=sparse)
@@ -44,7 +44,7 @@ def dask_rows(
 
 def apply_lazily(estimator: Any, method: str, X: Data, args: Any, kwargs: Any) -> Any:
     """``estimator.method(X)`` as Dask arrays with X's row chunks."""
-    frozen = type(estimator).__new__(type(estimator))  # a later fit must not change the result
+    frozen = object.__new__(type(estimator))  # a later fit must not change the result
     frozen.__dict__.update(estimator.__dict__)
     example = _apply(_example_row(X), frozen, method, args, kwargs, None)
     chunks, lengths = _row_chunks(X)

@@ -10,13 +10,13 @@ import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
-import psutil
 import scipy.sparse as sp
 from dask.sizeof import sizeof
 from distributed import get_client
 
 from fastml._data.rows import Block, Rows, Summary
 from fastml._ext.threads import one_thread
+from fastml._memory import total_memory
 
 FAN_IN = 8  # summaries per merge: few tasks, and few summaries in one worker at a time
 # Blocks stay on the workers, with their scratch, while they fill no more than this share of
@@ -62,7 +62,7 @@ class DaskRows(Rows):
     """`blocks` are delayed Blocks of the given `lengths`, none of them empty."""
 
     def __init__(self, blocks: list[Any], lengths: list[int], n_features: int) -> None:
-        self._resident = 8 * sum(lengths) * n_features <= RESIDENT_SHARE * _total_memory()
+        self._resident = 8 * sum(lengths) * n_features <= RESIDENT_SHARE * _cluster_memory()
         self._blocks = list(dask.persist(*blocks)) if self._resident else blocks
         self._lengths = lengths
         self._outline = Call(_outline).on_each(self._blocks[:1])[0].compute()
@@ -123,12 +123,12 @@ def _outline(block: Block) -> Block:
     return block.select(np.zeros(1, np.intp))
 
 
-def _total_memory() -> int:
+def _cluster_memory() -> int:
     try:
         workers = get_client().scheduler_info(n_workers=-1)["workers"].values()
     except ValueError:  # no cluster: the local scheduler
         workers = []
-    return sum(worker["memory_limit"] or 0 for worker in workers) or psutil.virtual_memory().total
+    return sum(worker["memory_limit"] or 0 for worker in workers) or total_memory()
 
 
 @sizeof.register(Block)

@@ -20,7 +20,7 @@ def as_features(X: Data, *, sparse: bool = True, name: str = "X") -> Matrix:
     """
     if type(X) is np.ndarray and X.ndim == 2 and X.size:
         dtype = X.dtype
-        if (dtype == FLOAT64 or dtype == FLOAT32) and X.flags.aligned:
+        if dtype in (FLOAT64, FLOAT32) and X.flags.aligned:
             return X
         if dtype.kind in "iub":
             return X.astype(np.float64)

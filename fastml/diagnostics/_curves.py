@@ -57,7 +57,8 @@ class Experiment:
         ]
         result, shape = self.scores(estimator, splits, train=True), (len(FRACTIONS), -1)
         sizes = np.reshape([len(train) for train, _ in splits], shape).mean(axis=1).round()
-        return sizes.astype(int), *(result[f"{k}_score"].reshape(shape) for k in ("train", "test"))
+        train, validation = (result[f"{part}_score"].reshape(shape) for part in ("train", "test"))
+        return sizes.astype(int), train, validation
 
     def baseline(self) -> Array:
         """Scores of always giving the commonest class, or the mean."""
@@ -139,7 +140,7 @@ def _references(experiment: Experiment, estimator: Any, seed: int) -> list[tuple
             return TransformedTargetRegressor(SVR(C=C), transformer=StandardScaler())
         return SVC(C=C, probability=_needs_probabilities(experiment), random_state=seed % 2**32)
 
-    models = []
+    models: list[tuple[str, Any, int | None]] = []
     for C in 1.0, 0.01:
         linear = LogisticRegression(C=C) if experiment.classifies else Ridge(alpha=1 / C)
         models.append(("a regularised linear model", linear, None))

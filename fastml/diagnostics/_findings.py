@@ -20,7 +20,8 @@ SCALE_RATIO = 100
 RARE_ROWS, RARE_SHARE = 10, 0.01
 # By class name, so that scikit-learn's estimators count too.
 SCALE_SENSITIVE = (
-    "Neighbors", "SVC", "SVR", "SGD", "Lasso", "ElasticNet", "Ridge", "Logistic", "MLP", "PCA", "KMeans",
+    "Neighbors", "SVC", "SVR", "SGD", "Lasso", "ElasticNet", "Ridge", "Logistic", "MLP", "PCA",
+    "KMeans",
 )  # fmt: skip
 
 Finding = tuple[str, str]
@@ -60,13 +61,11 @@ def _unsteady_loss(fitted: Any) -> Iterator[Finding]:
     if len(losses) > 2 and hasattr(fitted, "learning_rate"):
         rises = np.diff(losses) > 0.05 * np.abs(losses[:-1])
         if losses[-1] > 1.5 * losses.min() or rises.mean() > 0.25:
-            yield (
-                "learning rate too high",
-                (
-                    f"The training loss jumped in {rises.sum()} of {len(rises)} epochs, and ended at "
-                    f"{losses[-1]:.4g} after a best of {losses.min():.4g}. Lower the learning rate."
-                ),
+            detail = (
+                f"The training loss jumped in {rises.sum()} of {len(rises)} epochs, and ended at "
+                f"{losses[-1]:.4g} after a best of {losses.min():.4g}. Lower the learning rate."
             )
+            yield "learning rate too high", detail
 
 
 def _overtraining(final: Any, X: Data, y: Array) -> Iterator[Finding]:
@@ -80,13 +79,11 @@ def _overtraining(final: Any, X: Data, y: Array) -> Iterator[Finding]:
     if curve is not None and len(curve) > 4:
         best, recent = int(np.argmin(curve)), np.min(curve[-3:])
         if recent > 1.05 * curve[best]:
-            yield (
-                "trained past the best",
-                (
-                    f"The validation loss was lowest, {curve[best]:.4g}, in epoch {best + 1} of "
-                    f"{len(curve)}, and ended at {curve[-1]:.4g}. Stop earlier, or regularise."
-                ),
+            detail = (
+                f"The validation loss was lowest, {curve[best]:.4g}, in epoch {best + 1} of "
+                f"{len(curve)}, and ended at {curve[-1]:.4g}. Stop earlier, or regularise."
             )
+            yield "trained past the best", detail
 
 
 def _mixed_scales(step: Any, X: Data) -> Iterator[Finding]:
@@ -96,23 +93,19 @@ def _mixed_scales(step: Any, X: Data) -> Iterator[Finding]:
     spread = np.nanstd(values, axis=0, dtype=np.float64)
     spread[np.nanmin(values, axis=0) == np.nanmax(values, axis=0)] = np.nan
     if not np.isnan(spread).all() and np.nanmax(spread) > SCALE_RATIO * np.nanmin(spread):
-        names, widest, narrowest = (
-            _column_names(X, values),
-            np.nanargmax(spread),
-            np.nanargmin(spread),
+        names = _column_names(X, values)
+        widest, narrowest = np.nanargmax(spread), np.nanargmin(spread)
+        detail = (
+            f"Column {names[widest]} spreads {spread[widest] / spread[narrowest]:.3g} times as "
+            f"widely as column {names[narrowest]}, and {model} depends on units. "
+            "Put a StandardScaler before it."
         )
-        yield (
-            "mixed scales",
-            (
-                f"Column {names[widest]} spreads {spread[widest] / spread[narrowest]:.3g} times as "
-                f"widely as column {names[narrowest]}, and {model} depends on units. "
-                "Put a StandardScaler before it."
-            ),
-        )
+        yield "mixed scales", detail
 
 
 def _redundant_columns(X: Matrix, names: list[str]) -> Iterator[Finding]:
-    constant, copies = [], defaultdict(list)
+    constant: list[str] = []
+    copies: dict[int, list[str]] = defaultdict(list)
     for j, (is_constant, content) in enumerate(_column_contents(X)):
         (constant if is_constant else copies[content]).append(names[j])
     if constant:

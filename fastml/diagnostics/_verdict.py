@@ -29,7 +29,7 @@ def judge(train: Array, validation: Array, reference: Array) -> tuple[str, str]:
                 "reaches on unseen rows."
             )
         return "overfitting", (
-            "The model fits its training rows well, but a reference model does better on unseen rows."
+            "The model fits its training rows well, but a reference does better on unseen rows."
         )
     if _clearly_above(gap, WIDE_GAP):
         return (

@@ -63,7 +63,6 @@ cdef class Assignment(CenterJob):
         self.scales = <double*>memory
         if not self.X.sparse:
             self.shift = self.scales + self.d
-        if not self.X.sparse:
             memset(self.packed + k * self.stride, 0, (self.width - k) * self.stride * sizeof(float))
         memset(self.drift, 0, k * sizeof(float))
         for i in range(k, self.width):
@@ -133,7 +132,9 @@ cdef class Assignment(CenterJob):
             for c in range(d):
                 mean[c] /= self.k
         for j in range(self.k):
-            distance = squared_distance(self.centers + j * d, mean, d) if self.shift else self.norms[j]
+            distance = self.norms[j] if self.X.sparse else squared_distance(
+                self.centers + j * d, mean, d
+            )
             self.overflowed |= not isfinite(4 * distance)
             if distance < nearest:
                 nearest, middle = distance, j

@@ -13,8 +13,8 @@ from .centers cimport (
 from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, stored_value, value_bytes, values_per_row
 from .simd cimport (
-    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_max, lane_sum, lanes_equal, load, load_first, muladd,
-    prefetch, round_up, splat, store, store_first, vabs, vmax,
+    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_max, lane_sum,
+    lanes_equal, load, load_first, muladd, prefetch, round_up, splat, store, store_first, vabs, vmax,
 )
 from .threads cimport carve, count_parts, part_start
 
@@ -52,7 +52,7 @@ cdef inline Vec[double] _load_part(const double* values, intp count) noexcept no
 
 
 cdef inline unsigned _same_labels(const int* a, const int* b) noexcept nogil:
-    """One bit for each lane. Labels have 24 bits, so with those of 2.0 set they are normal floats."""
+    """A bit for each lane. Labels have 24 bits, so with those of 2.0 they are normal floats."""
     cdef Vec[float] two = splat(<float>2)
     return lanes_equal(load(<const float*>a) | two, load(<const float*>b) | two)
 
@@ -159,7 +159,8 @@ cdef class ClusterSums(CenterJob):
         memory = empty((self.n_parts - 1) * size + self.n_parts + 8)
         self.part_tallies = <double*>round_up(<intp>data_of(memory), 64)
         self.part_inertia = self.part_tallies + (self.n_parts - 1) * size
-        self.run(self.n_parts, n * work, 8 * min(n, <intp>SCAN_ROWS) + 64 + batch_bytes(self, batch_rows(self)))
+        cdef intp picks_bytes = 8 * min(n, <intp>SCAN_ROWS) + 64
+        self.run(self.n_parts, n * work, picks_bytes + batch_bytes(self, batch_rows(self)))
         if self.has_bad_label:
             raise ValueError(f"Expected labels between 0 and {self.k - 1}.")
         for part in range(self.n_parts):
@@ -270,7 +271,7 @@ cdef inline inlined _add_row(
 
 
 cdef int _check_shapes(Matrix a, Matrix b, intp n_weights) except -1:
-    if a.single or b.single or (a.n_rows, a.n_cols) != (b.n_rows, b.n_cols) or n_weights != a.n_rows:
+    if a.single or b.single or a.n_cols != b.n_cols or not a.n_rows == b.n_rows == n_weights:
         raise ValueError("Expected float64 sums and centres of one shape, and a weight for each.")
     return 0
 

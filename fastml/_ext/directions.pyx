@@ -65,7 +65,8 @@ def unit_rows(X):
     cdef _Directions job = _Directions()
     job.bind(X, 1)
     cdef intp n = job.X.n_rows, scratch_bytes = batch_bytes(job, batch_rows(job))
-    values, is_zero = np.empty(X.data.shape if job.X.sparse else X.shape, X.dtype), np.empty(n, bool)
+    values = np.empty(X.data.shape if job.X.sparse else X.shape, X.dtype)
+    is_zero = np.empty(n, bool)
     job.out, job.is_zero = <char*>data_of(values), <char*>data_of(is_zero)
     if job.X.sparse:
         scratch_bytes = 8 * (np.diff(X.indptr).max() + DOUBLE_LANES)

@@ -102,7 +102,7 @@ cdef class Hamerly(Assignment):
                 self.screen_sparse(&panel)
             else:
                 if panel.rows or self.is_fresh or not self.panels:
-                    self.load(&panel)
+                    self.fill(&panel)
                 self.screen_dense(&panel)
             n_moved += self.record(&panel)
         self.n_moved.fetch_add(n_moved)
@@ -136,7 +136,7 @@ cdef class Hamerly(Assignment):
             n_picks += list_clear_bits(safe, first, stop, picks + n_picks)
         return n_picks
 
-    cdef void load(self, Panel* panel) noexcept nogil:
+    cdef void fill(self, Panel* panel) noexcept nogil:
         cdef intp j, last_vector = round_up(panel.count, TILE_HEIGHT) - FLOAT_LANES
         if panel.count <= last_vector:  # the loader pads to one vector only
             for j in range(self.d):

@@ -2,7 +2,8 @@ from libc.math cimport sqrt
 
 from .shortlist cimport Shortlist
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, splat, vabs, vexp, vlog, vmax, vmin, vsqrt, where_equal, where_less,
+    DOUBLE_LANES, Vec, inlined, intp, splat, vabs, vexp, vlog, vmax, vmin, vsqrt, where_equal,
+    where_less,
 )
 
 cdef enum Kind:

@@ -127,7 +127,7 @@ cdef class Postings(Route):
         self, const Row* row, double* shared, Query* query, char* scratch
     ) noexcept nogil:
         """Measure the rows whose lower bound is within the k-th upper bound."""
-        cdef intp i, first, count, n = self.X.n_rows, k = query.found.k
+        cdef intp i, first, n = self.X.n_rows, k = query.found.k
         cdef double* lower = shared
         cdef double* upper = <double*>carve(&scratch, 8 * n)
         cdef Shortlist best = new_shortlist(

@@ -175,7 +175,8 @@ cdef class Yinyang(Assignment):
                 chunk.address[listed[i]] = <const float*>self.X.data + picks[i] * self.X.row_stride
         elif whole:
             load_rows(
-                &self.X, NULL, chunk.start, chunk.count, self.shift, self.scales, chunk.values, stride
+                &self.X, NULL, chunk.start, chunk.count, self.shift, self.scales, chunk.values,
+                stride,
             )
         else:
             load_rows(&self.X, picks, 0, count, self.shift, self.scales, chunk.values, stride)

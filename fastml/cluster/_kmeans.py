@@ -232,7 +232,7 @@ def kmeans_plusplus(
     require_room(rows, n_clusters)
     if x_squared_norms is not None and len(x_squared_norms) != rows.n_rows:
         raise ValueError(
-            f"The length of x_squared_norms, {len(x_squared_norms)}, is not n_samples={rows.n_rows}."
+            f"x_squared_norms has {len(x_squared_norms)} entries, but n_samples={rows.n_rows}."
         )
     indices = seed_indices(block, n_clusters, seed_from(random_state), n_local_trials)
     return dense_rows(block.X, indices).astype(rows.dtype, copy=False), indices

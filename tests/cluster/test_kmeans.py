@@ -118,10 +118,26 @@ def test_more_clusters_than_distinct_rows(rng, init, n_distinct):
 
 def test_more_starts_keep_the_best(rng):
     X = blobs(rng, 300, 4, 20, spread=4)
-    fits = [KMeans(20, init="random", n_init=n, random_state=0).fit(X) for n in (1, 3, "auto")]
-    assert fits[0].inertia_ >= fits[1].inertia_ >= fits[2].inertia_ < fits[0].inertia_
-    assert_array_equal(fits[2].labels_, fits[2].predict(X))
-    assert len(fits[2].loss_curve_) == fits[2].n_iter_
+    starts = [X[rng.choice(300, 20, replace=False)] for _ in range(10)]
+    alone = [KMeans(20, init=start).fit(X) for start in starts]
+    best = min(alone, key=lambda model: model.inertia_)
+    assert best not in (alone[0], alone[-1])
+    model = KMeans(20, init=lambda X, k, random_state: starts.pop()).fit(X)
+    assert not starts
+    assert_array_equal(model.cluster_centers_, best.cluster_centers_)
+    assert_array_equal(model.labels_, best.labels_)
+    assert_array_equal(model.loss_curve_, best.loss_curve_)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_each_start_is_different(rng, init):
+    X = rng.normal(size=(300, 4))
+    once, often = (
+        [KMeans(20, init=init, n_init=n, random_state=seed).fit(X).inertia_ for seed in range(8)]
+        for n in (1, 5)
+    )
+    assert np.all(np.less_equal(often, once))
+    assert np.any(np.less(often, once))
 
 
 def test_callable_and_given_starts(rng):

@@ -178,9 +178,9 @@ def test_bad_values_raise_and_leave_the_model(metric, bad, rng):
     model = KNeighborsRegressor(metric=metric).fit(X, X[:, 0])
     expected, spoilt = model.predict(X[:5]), X[:400].copy()
     spoilt[-1, 1] = bad
-    with pytest.raises(ValueError, match="NaN|infinity"):
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
         model.predict(spoilt)
-    with pytest.raises(ValueError, match="NaN|infinity"):
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
         model.fit(spoilt, np.zeros(400))
     assert_array_equal(model.predict(X[:5]), expected)
 

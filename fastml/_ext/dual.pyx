@@ -18,7 +18,7 @@ from .simd cimport inlined, intp, prefetch
 from .threads cimport Job, carve, count_parts, part_start
 from .visits cimport (
     DENSE_AHEAD, POLL_WORK, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width, shuffle,
-    squared_norm, upcoming, visit, visitable,
+    side, squared_norm, upcoming, visit, visitable,
 )
 
 from .gram import aligned_zeros
@@ -52,7 +52,7 @@ cdef inline inlined _assess(
 ) noexcept nogil:
     cdef double cost = p.costs[i], bound = INFINITY if p.squared else cost, y, excess, pull
     if p.codes:
-        y = 2 * (p.codes[i] == p.positive) - 1
+        y = side(p.codes[i] == p.positive)
         s.residual = y - score
         s.low, s.high = min(0.0, y * bound), max(0.0, y * bound)
         excess = y * s.residual
@@ -97,7 +97,7 @@ cdef class DualDescent(Job):
     ):
         cdef const int[::1] codes
         cdef const double[::1] targets
-        self.X, self._arrays = visitable(X, shift), (X, y, costs)
+        self.X, self._arrays = visitable(X), (X, y, costs)
         cdef intp n = self.X.n_rows, d = self.X.n_cols, k = positives.shape[0]
         if len(y) != n or costs.shape[0] != n or n == 0 or k == 0:
             raise ValueError(f"Expected a problem, with targets and costs for {n} rows.")

@@ -3,10 +3,8 @@ from typing import Any
 from fastml._typing import Array, Matrix
 
 class Epochs:
-    coef: Array  # (n_scores, n_features); write into these four to set where training starts
-    intercept: Array  # (n_scores,)
-    coef_total: Array
-    intercept_total: Array
+    next_step: float
+    is_done: bool
 
     def __init__(
         self,
@@ -14,13 +12,15 @@ class Epochs:
         y: Array,
         weights: Array | None,
         picks: Array,
-        shift: Array | None,
-        scale: Array | None,
-        n_scores: int,
+        scaling: Any,  # these are the classes of the same names in fastml._solvers.sgd
         loss: Any,  # a Loss, or a compiled function
-        seed: int,
+        rule: Any,
+        stopping: Any,
+        start: Any,  # a State
+        seed: int | None,
     ) -> None: ...
-    def keep_totals(self) -> None: ...
-    def advance(self, rule: Any, rates: Array, first_step: float, shuffled: bool) -> Array: ...
+    def advance(self, n_epochs: int) -> tuple[list[float], list[int]]: ...
+    def judge(self, errors: Array) -> None: ...
+    def weights_now(self, averaged: bool) -> tuple[Array, Array, Array]: ...
 
 def sum_user_loss(compiled: Any, scores: Array, y: Array, weights: Array) -> float: ...

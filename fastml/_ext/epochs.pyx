@@ -1,34 +1,30 @@
-"""One epoch of stochastic gradient descent, for one linear model or one for each class."""
+"""Epochs of stochastic gradient descent, for one linear model or one for each class."""
 
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, copysign, fabs
+from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy
 
-from .losses cimport Loss, Terms, as_loss, evaluate
+from .losses cimport Loss, Terms, as_loss, evaluate, evaluate_one
 from .matrix cimport Matrix, values_per_row
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, count_from, inlined, intp, lane, lane_sum, load, muladd, prefetch,
-    splat, store, vabs, vexp, vlog, vmax, vmin,
+    DOUBLE_LANES, ceil_div, count_from, inlined, intp, load, prefetch, splat, store, vexp, vlog,
 )
-from .threads cimport Job
+from .steps cimport (
+    CAPPED, CLASSIC, GRADIENT, PASSIVE_AGGRESSIVE_1, PASSIVE_AGGRESSIVE_2, Model, Rule, settle,
+    step_size, take_step,
+)
+from .threads cimport Job, carve
 from .user cimport UserFunction, as_user_function, call_loss, has_failed
 from .visits cimport (
     DENSE_AHEAD, POLL_WORK, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width, shuffle,
-    squared_norm, upcoming, visit, visitable,
+    side, squared_norm, upcoming, visit, visitable,
 )
 
 from .gram import aligned_zeros
 from .threads import max_threads
-
-cdef enum StepKind:
-    GRADIENT
-    CAPPED
-    CLASSIC
-    PASSIVE_AGGRESSIVE_1
-    PASSIVE_AGGRESSIVE_2
 
 cdef dict STEP_KINDS = {
     "gradient": GRADIENT, "capped": CAPPED, "classic": CLASSIC,
@@ -36,260 +32,343 @@ cdef dict STEP_KINDS = {
 }
 
 cdef intp USER_LOSS_WORK = 1000  # a guess, on the dear side, so that Ctrl-C is still heard
-# The running sum of the weights loses as many digits as the lazy factor strays from 1.
-cdef double MAX_DRIFT = 1e5
-# With scaled columns the L2 penalty is applied in arrears, once it would shrink a weight by this.
-cdef double MAX_ARREARS = 0.02
+cdef intp SHORT_ROW = 4 * DOUBLE_LANES  # up to here, a step's latency outweighs its arithmetic
+cdef double RATE_CUT = 5  # the adaptive schedule divides the rate by this,
+cdef double MIN_RATE = 1e-6  # until it is down to this
 
 
-cdef struct Rule:  # see fastml._solvers.sgd.epochs.Rule
-    StepKind kind
-    double l2
-    double l1
-    double offset
-    double power
-    double intercept_rate
-    double average_from
-
-
-# One score's weights during an epoch. They are `factor * v`, so that shrinking costs nothing,
-# and the sum of their values after each step is `total + factor_total * v`.
-cdef struct Model:
-    intp index
-    double rate
-    double* v
-    double factor
-    double intercept
-    double* total  # NULL without averaging
-    double factor_total
-    double intercept_total
-    double l2_arrears
-    intp work_in_arrears
-    double l1_due  # what the L1 penalty could have taken from a weight so far
-    double* l1_paid  # what it has taken from each, negative for a positive weight
-    double loss
+cdef struct Learner:
+    Model model
+    int positive  # the class whose target is 1
+    double rate  # zero once it is done
+    double n_averaged
+    double loss  # these two over the current epoch
     double errors
-
-
-cdef inline inlined _truncate(
-    Vec[double]* v, Vec[double]* paid, Vec[double] due, double factor
-) noexcept nogil:
-    """The cumulative L1 penalty of Tsuruoka, Tsujii and Ananiadou: pay up, but stop at zero."""
-    cdef Vec[double] zero = splat(0.0), old = v[0] * splat(factor)
-    cdef Vec[double] new = vmax(zero, old - (due + paid[0])) + vmin(zero, old + (due - paid[0]))
-    paid[0] = paid[0] + (new - old)
-    v[0] = new * splat(1 / factor)
-
-
-cdef void _pay_l1(Model* m, Row row, const double* scale) noexcept nogil:
-    """On the row's columns. `scale` is padded."""
-    cdef Vec[double] old, new, paid, due = splat(m.l1_due)
-    cdef double* v = m.v
-    cdef double* l1_paid = m.l1_paid
-    cdef double* total = m.total
-    cdef double factor = m.factor
-    cdef intp j, position
-    if row.indices:
-        for position in range(row.length):
-            j = row.indices[position]
-            old = new = splat(v[j])
-            paid = splat(l1_paid[j])
-            _truncate(&new, &paid, due * splat(scale[j]) if scale else due, factor)
-            v[j], l1_paid[j] = lane(new, 0), lane(paid, 0)
-            if total:
-                total[j] += m.factor_total * lane(old - new, 0)
-        return
-    for j from 0 <= j < row.length by DOUBLE_LANES:
-        old = new = load(v + j)
-        paid = load(l1_paid + j)
-        _truncate(&new, &paid, due * load(scale + j) if scale else due, factor)
-        store(v + j, new)
-        store(l1_paid + j, paid)
-        if total:
-            store(total + j, muladd(splat(m.factor_total), old - new, load(total + j)))
-
-
-cdef void _settle(Model* m, intp width, double factor, const double* scale) noexcept nogil:
-    """Multiply v by `factor`, apply the arrears, and clear everything that was lazy."""
-    cdef Vec[double] v, s
-    cdef intp j
-    for j from 0 <= j < width by DOUBLE_LANES:
-        v = load(m.v + j)
-        if m.total:
-            store(m.total + j, muladd(splat(m.factor_total), v, load(m.total + j)))
-        if scale:
-            s = load(scale + j)
-            v = v / muladd(splat(m.l2_arrears) * s, s, splat(1.0))
-        store(m.v + j, v * splat(factor))
-    m.factor, m.factor_total, m.l2_arrears, m.work_in_arrears = 1, 0, 0, 0
-
-
-cdef double _penalty(Rule rule, const double* w, intp width, const double* scale) noexcept nogil:
-    """NaN if a weight is not finite."""
-    cdef Vec[double] size, total = splat(0.0)
-    cdef intp j
-    for j from 0 <= j < width by DOUBLE_LANES:
-        size = vabs(load(w + j) * load(scale + j) if scale else load(w + j))
-        total = muladd(muladd(splat(rule.l2 / 2), size, splat(rule.l1)), size, total)
-    return lane_sum(total)
-
-
-cdef inline double _step(
-    StepKind kind, double rate, double weight, double loss, double slope, double miss, double norm,
-) noexcept nogil:
-    """The multiple of the row to add. `miss` is target - score, and `norm` the row's, squared."""
-    if kind == GRADIENT:
-        return -rate * weight * slope
-    if kind == CAPPED:
-        return copysign(min(fabs(rate * weight * slope), fabs(miss) / norm), -slope)
-    if loss == 0:
-        return 0
-    if kind == CLASSIC:
-        return -rate * weight * slope
-    if kind == PASSIVE_AGGRESSIVE_1:
-        return -slope * weight * min(rate, loss / norm) if norm else 0
-    return -slope * weight * loss / (norm + 0.5 / rate)
+    double objective
+    double best
+    intp stalls
+    intp n_epochs
 
 
 @cython.final
 cdef class Epochs(Job):
-    """The weights of `n_scores` models of the rows (X - shift) * scale, and how to train them.
+    """Models of the rows (X - shift) * scale, and how to train them.
 
     y holds float targets, or int32 class codes, which become -1 and 1: a single score stands
-    for class 1, and several are set one against the rest. `picks` are the rows to learn from.
-    Models are independent, so how they are shared out to threads changes nothing.
+    for class 1, and several are set one against the rest. `picks` are the rows to learn from;
+    without a seed they go in order. Weights come and go in the units of X, but sparse rows must
+    be shifted and scaled already. Models are independent, so how they are shared out to threads
+    changes nothing.
     """
 
-    cdef readonly object coef, intercept, coef_total, intercept_total
+    cdef readonly double next_step
     cdef object _arrays
     cdef Matrix X
-    cdef const double[::1] targets, weights, shift
-    cdef const int[::1] codes
-    cdef double[:, ::1] v, totals, l1_paid, results
-    cdef double[::1] scale, intercepts, intercept_totals, l1_due
-    cdef const double[::1] rates
-    cdef intp[::1] order, active
-    cdef intp n_scores, n_groups, width
-    cdef double largest_scale, first_step
+    cdef const double* targets
+    cdef const int* codes
+    cdef const double* weights
+    cdef const double* shift
+    cdef const intp[::1] picks
+    cdef bint shuffled, adaptive, judges_objective
     cdef uint64_t seed
     cdef Rule rule
     cdef Loss loss
     cdef UserFunction user_loss
+    cdef double tol
+    cdef intp patience
+    cdef Learner* learners
+    cdef intp* active
+    cdef intp n_scores, n_active, n_groups, n_epochs
+    cdef double[:, :, ::1] curves
 
-    def __init__(self, X, y, weights, picks, shift, scale, intp n_scores, loss, uint64_t seed):
-        self.X, self._arrays = visitable(X, shift), X
-        cdef intp n = self.X.n_rows, d = self.X.n_cols
-        self.order = picks = np.array(picks, np.intp)
-        if len(y) != n or (weights is not None and len(weights) != n):
-            raise ValueError(f"Expected targets and weights for {n} rows.")
-        if not len(picks) or picks.min() < 0 or picks.max() >= n or n_scores < 1:
-            raise ValueError("Expected some rows of X, and a score, to learn.")
-        self.codes, self.targets = (y, None) if y.dtype.kind == "i" else (None, y)
-        self.weights, self.n_scores, self.seed = weights, n_scores, seed
-        self.shift, self.scale = padded(&self.X, shift), padded(&self.X, scale)
-        self.largest_scale = 1 if scale is None else scale.max()
-        self.width = padded_width(&self.X)
-        self.totals = self.l1_paid = None
+    def __init__(self, X, y, weights, picks, scaling, loss, rule, stopping, start, seed):
+        self.X, self._arrays = visitable(X), [X]
+        self._read_targets(y, weights, picks)
+        self.shuffled, self.seed = seed is not None, (seed or 0) % 2**64
         if hasattr(loss, "address"):
             self.user_loss = as_user_function(loss, 1)
         else:
             self.loss = as_loss(loss)
-        self.v = wide = aligned_zeros((n_scores, self.width))
-        self.coef = wide[:, :d]
-        self.intercepts = self.intercept = np.zeros(n_scores)
-        self.intercept_totals = self.intercept_total = np.zeros(n_scores)
-        self.l1_due = np.zeros(n_scores)
-
-    def keep_totals(self):
-        """Start `coef_total`, the sum of the weights after each step from `average_from` on."""
-        self.totals = wide = aligned_zeros((self.n_scores, self.width))
-        self.coef_total = wide[:, : self.X.n_cols]
-
-    def advance(self, rule, rates, double first_step, bint shuffled):
-        """Run an epoch for each model whose rate is not zero.
-
-        Returns three rows: each model's weighted sum of the losses that it met, how many of
-        those were positive, and its penalty at the end.
-        """
+        self.shift = self._kept(padded(&self.X, scaling.shift))
         self.rule = Rule(
             STEP_KINDS[rule.step], rule.l2, rule.l1, rule.offset, rule.power, rule.intercept_rate,
-            rule.average_from if self.totals is not None else INFINITY,
+            rule.average_from, self._kept(padded(&self.X, scaling.scale)), 0, padded_width(&self.X),
         )
-        if len(rates) != self.n_scores:
-            raise ValueError(f"Expected {self.n_scores} rates.")
-        self.rates, self.active, self.first_step = rates, rates.nonzero()[0], first_step
-        self.results = results = np.zeros((3, self.n_scores))
-        if rule.l1 and self.l1_paid is None:
-            self.l1_paid = aligned_zeros((self.n_scores, self.width))
-        if shuffled:
-            with nogil:
-                shuffle(&self.order[0], self.order.shape[0], &self.seed)
+        for j in range(self.X.n_cols if self.rule.scale else 0):
+            self.rule.largest_scale = max(self.rule.largest_scale, self.rule.scale[j])
+        self.tol = -INFINITY if stopping.tol is None else stopping.tol
+        self.patience, self.adaptive = stopping.patience, stopping.adaptive
+        self.judges_objective = stopping.held_out_error is None
+        self._start(start, rule.rate)
+
+    cdef double* _kept(self, array) except? NULL:
+        """The values of a flat float64 array, which then lives as long as this job."""
+        if array is None:
+            return NULL
+        cdef const double[::1] values = array
+        self._arrays.append(array)
+        return <double*>&values[0]
+
+    cdef int _read_targets(self, y, weights, picks) except -1:
+        cdef const int[::1] codes
+        cdef intp position, n = self.X.n_rows
+        self.picks = picks
+        if len(y) != n or (weights is not None and len(weights) != n) or not len(picks):
+            raise ValueError(f"Expected targets and weights for {n} rows, and some to learn from.")
+        self.weights = self._kept(weights)
+        if y.dtype.kind == "i":
+            codes = y
+            self.codes = &codes[0]
+            self._arrays.append(y)
+        else:
+            self.targets = self._kept(y)
+        for position in range(self.picks.shape[0]):
+            if not 0 <= self.picks[position] < n:
+                raise IndexError(f"Rows must lie in [0, {n}).")
+        return 0
+
+    cdef int _start(self, start, double rate) except -1:
+        cdef const double[::1] intercept = start.intercept, counts
+        cdef intp c, k = intercept.shape[0], width = self.rule.width
+        cdef bint averaged = self.rule.average_from < INFINITY
+        cdef double* free = self._kept(aligned_zeros((
+            k * width * (1 + averaged + (self.rule.l1 != 0))
+            + ceil_div(k * (sizeof(Learner) + sizeof(intp)), sizeof(double)),
+        )))
+        self.n_scores, self.next_step = k, start.next_step
+        self.learners = <Learner*>(free + k * width * (1 + averaged + (self.rule.l1 != 0)))
+        self.active = <intp*>(self.learners + k)
+        for c in range(k):
+            learner = &self.learners[c]
+            learner.positive, learner.rate, learner.best = c + (k == 1), rate, INFINITY
+            learner.model.v, learner.model.factor = free + c * width, 1
+            learner.model.intercept = intercept[c]
+            if averaged:
+                learner.model.total = free + (k + c) * width
+            if self.rule.l1 != 0:
+                learner.model.l1_paid = free + ((1 + averaged) * k + c) * width
+        if start.coef is not None:
+            coef = self._checked(start.coef)
+            for c in range(k):
+                m = &self.learners[c].model
+                m.intercept += self._read_weights(&coef[c, 0], 1, m.v)
+        if averaged and start.average is not None:
+            coef = self._checked(start.average[0])
+            intercept, counts = start.average[1:]
+            if intercept.shape[0] != k or counts.shape[0] != k:
+                raise ValueError(f"Expected averages for {k} scores.")
+            for c in range(k):
+                m, self.learners[c].n_averaged = &self.learners[c].model, counts[c]
+                m.intercept_total = intercept[c] + self._read_weights(&coef[c, 0], counts[c], m.total)
+                m.intercept_total *= counts[c]
+        return 0
+
+    cdef const double[:, ::1] _checked(self, const double[:, ::1] coef):
+        if coef.shape[0] != self.n_scores or coef.shape[1] != self.X.n_cols:
+            raise ValueError(f"Expected weights of shape {(self.n_scores, self.X.n_cols)}.")
+        return coef
+
+    cdef double _read_weights(self, const double* coef, double factor, double* v) noexcept nogil:
+        """v = factor * coef, for the scaled columns. Returns what the shift adds to a score."""
+        cdef const double* scale = self.rule.scale
+        cdef intp j
+        for j in range(self.X.n_cols):
+            v[j] = factor * coef[j] / scale[j] if scale else factor * coef[j]
+        return self._moved(coef)
+
+    cdef double _moved(self, const double* coef) noexcept nogil:
+        cdef double total = 0
+        cdef intp j
+        for j in range(self.X.n_cols if self.shift else 0):
+            total += coef[j] * self.shift[j]
+        return total
+
+    def weights_now(self, bint averaged):
+        """New arrays of coef, intercept, and how many steps each score's average has taken in.
+
+        A score whose average has not begun gives its latest weights in any case.
+        """
+        cdef intp c, j, k = self.n_scores, d = self.X.n_cols
+        cdef const double* scale = self.rule.scale
+        cdef double[:, ::1] coef, rest
+        coef = all_coef = np.empty((k, d))
+        rest = all_rest = np.empty((2, k))
+        for c in range(k):
+            m, rest[1, c] = &self.learners[c].model, self.learners[c].n_averaged
+            v, intercept, factor, out = m.v, m.intercept, 1.0, &coef[c, 0]
+            if averaged and rest[1, c]:
+                v, intercept, factor = m.total, m.intercept_total, 1 / rest[1, c]
+            for j in range(d):
+                out[j] = factor * v[j] * scale[j] if scale else factor * v[j]
+            rest[0, c] = factor * intercept - self._moved(out)
+        return all_coef, all_rest[0], all_rest[1]
+
+    @property
+    def is_done(self):
+        cdef intp c
+        for c in range(self.n_scores):
+            if self.learners[c].rate:
+                return False
+        return True
+
+    def judge(self, const double[::1] errors):
+        """After an epoch, tell each model's error on held-out rows."""
+        cdef intp c
+        for c in range(min(self.n_scores, errors.shape[0])):
+            self._judge(&self.learners[c], errors[c])
+
+    cdef void _judge(self, Learner* learner, double error) noexcept nogil:
+        learner.stalls = learner.stalls + 1 if error > learner.best - self.tol else 0
+        learner.best = min(learner.best, error)
+        if learner.stalls >= self.patience:
+            learner.stalls = 0
+            learner.rate /= RATE_CUT if self.adaptive and learner.rate > MIN_RATE else INFINITY
+
+    def advance(self, intp n_epochs):
+        """Run up to this many epochs, for each model until it is done or its objective overflows.
+
+        Returns two lists with a sum over the models for each epoch. The first is of objectives:
+        the mean of the weighted losses met, plus the penalty at the end. The second counts the
+        losses that were positive.
+        """
+        cdef intp c, epoch, n_run = 0, n_threads = max_threads(), n = self.picks.shape[0]
+        cdef double objective, errors
+        self.n_active, self.n_epochs = 0, n_epochs
+        for c in range(self.n_scores):
+            self.active[self.n_active], self.learners[c].n_epochs = c, 0
+            self.n_active += self.learners[c].rate != 0
+        self.curves = np.empty((self.n_scores, n_epochs, 2))
 
         # Models that share a task share each dense row, and a vector of losses. Sparse rows go to
         # one model at a time, whose weights then stay in cache.
-        cdef intp n_active = self.active.shape[0], n_threads = max_threads()
-        self.n_groups = n_active
+        self.n_groups = self.n_active
         if not self.X.sparse:
-            self.n_groups = min(n_active, ceil_div(n_active, n_threads * DOUBLE_LANES) * n_threads)
-        cdef double work = self.order.shape[0] * (values_per_row(&self.X) + STEP_WORK) * n_active
-        self.run(self.n_groups, work, self.width * sizeof(double))
-        return results
+            self.n_groups = ceil_div(self.n_active, n_threads * DOUBLE_LANES) * n_threads
+            self.n_groups = min(self.n_active, self.n_groups)
+        cdef double work = n * (values_per_row(&self.X) + STEP_WORK) + self.rule.width
+        self.run(
+            self.n_groups, work * self.n_active * min(n_epochs, self.patience + 1),
+            (2 * self.rule.width + n) * sizeof(double) + 128,
+        )
+
+        for c in range(self.n_scores):
+            n_run = max(n_run, self.learners[c].n_epochs)
+        self.next_step += n_run * n
+        objectives, counts = [], []
+        for epoch in range(n_run):
+            objective = errors = 0
+            for c in range(self.n_scores):
+                going = epoch < self.learners[c].n_epochs
+                objective += self.curves[c, epoch, 0] if going else self.learners[c].objective
+                errors += self.curves[c, epoch, 1] if going else 0
+            objectives.append(objective)
+            counts.append(<intp>errors)
+        return objectives, counts
 
     cdef void task(self, intp group, char* scratch) noexcept nogil:
-        cdef Model models[DOUBLE_LANES]
-        cdef Model* m
-        cdef const double* scale = &self.scale[0] if self.scale is not None else NULL
-        cdef intp first = group * self.active.shape[0] // self.n_groups, c, k
-        cdef intp count = (group + 1) * self.active.shape[0] // self.n_groups - first
-        memset(models, 0, sizeof(models))
-        for c in range(count):
-            m, k = &models[c], self.active[first + c]
-            m.index, m.rate, m.v, m.factor = k, self.rates[k], &self.v[k, 0], 1
-            m.intercept, m.intercept_total = self.intercepts[k], self.intercept_totals[k]
-            m.l1_due = self.l1_due[k]
-            if self.totals is not None:
-                m.total = &self.totals[k, 0]
-            if self.l1_paid is not None:
-                m.l1_paid = &self.l1_paid[k, 0]
-        self.train(models, count, scale, scratch)
-        for c in range(count):
-            m, k = &models[c], models[c].index
-            _settle(m, self.width, m.factor, scale)
-            self.intercepts[k], self.intercept_totals[k] = m.intercept, m.intercept_total
-            self.l1_due[k] = m.l1_due
-            self.results[0, k], self.results[1, k] = m.loss, m.errors
-            self.results[2, k] = _penalty(self.rule, m.v, self.width, scale)
-
-    cdef void train(
-        self, Model* models, intp count, const double* scale, char* scratch
-    ) noexcept nogil:
-        cdef const double* shift = &self.shift[0] if self.shift is not None else NULL
-        cdef Visitor visitor = Visitor(
-            self.X, shift, scale, &self.order[0], self.order.shape[0], <double*>scratch
-        )
-        cdef const double* weights = &self.weights[0] if self.weights is not None else NULL
-        cdef const double* targets = &self.targets[0] if self.targets is not None else NULL
-        cdef const int* codes = &self.codes[0] if self.codes is not None else NULL
-        cdef double[DOUBLE_LANES] decay, score, y, loss, slope
+        cdef Learner team[DOUBLE_LANES]  # copies, because threads would share cache lines
+        cdef intp epoch, c, n = self.picks.shape[0], kept
+        cdef intp* members = self.active + group * self.n_active // self.n_groups
+        cdef intp count = self.active + (group + 1) * self.n_active // self.n_groups - members
+        cdef intp* order = <intp*>carve(&scratch, n * sizeof(intp))
+        cdef Visitor visitor = Visitor(self.X, NULL, NULL, &self.picks[0], n, <double*>scratch)
         cdef Rule rule = self.rule
-        cdef Row row
-        cdef Model* m
-        cdef intp position, i, c, work = 0, first_class = self.n_scores == 1
+        cdef double t
+        cdef uint64_t seed
+        if not self.X.sparse:
+            visitor.shift, visitor.scale = self.shift, rule.scale
+        for c in range(count):
+            team[c] = self.learners[members[c]]
+
+        for epoch in range(self.n_epochs):
+            t = self.next_step + epoch * n
+            if self.shuffled:
+                visitor.order, seed = order, self.seed + (<uint64_t>t << 32) + <uint64_t>t
+                memcpy(order, &self.picks[0], n * sizeof(intp))
+                shuffle(order, n, &seed)
+            if rule.kind == CLASSIC:
+                rule.l2 = self.rule.l2 / ((t - 1) / n + 1)
+            if count > 1:
+                self.sweep(team, count, visitor, &rule, t, False)
+            else:
+                self.sweep_alone(team, visitor, rule, t)
+            kept = 0
+            for c in range(count):
+                self.end_epoch(&team[c], &rule, t + n)
+                self.curves[members[c], epoch, 0] = team[c].objective
+                self.curves[members[c], epoch, 1] = team[c].errors
+                self.learners[members[c]] = team[c]
+                team[kept], members[kept] = team[c], members[c]
+                kept += team[kept].rate != 0
+            count = kept
+            if count == 0 or self.must_stop():
+                return
+
+    cdef bint must_stop(self) noexcept nogil:
+        return self.interrupted() or (self.user_loss.address and has_failed(&self.user_loss))
+
+    cdef void end_epoch(self, Learner* learner, const Rule* rule, double next_step) noexcept nogil:
+        cdef intp n = self.picks.shape[0]
+        cdef double b = learner.model.intercept
+        learner.objective = learner.loss / n + settle(&learner.model, rule)
+        learner.objective += rule.l2 / 2 * b * b if rule.kind == CLASSIC else b - b
+        learner.n_averaged += max(0.0, min(<double>n, next_step - rule.average_from))
+        learner.n_epochs += 1
+        if not isfinite(learner.objective):
+            learner.rate = 0
+        elif self.judges_objective and self.tol > -INFINITY:
+            self._judge(learner, learner.objective)
+
+    cdef void sweep_alone(
+        self, Learner* learner, Visitor visitor, Rule rule, double t
+    ) noexcept nogil:
+        """`sweep`, compiled for a model that lives in registers."""
+        cdef Learner local = learner[0]
+        cdef bint is_short = not visitor.X.sparse and visitor.X.n_cols <= SHORT_ROW
+        if is_short and rule.l1 == 0 and self.n_scores == 1 and not self.user_loss.address:
+            self.sweep(&local, 1, visitor, &rule, t, True)
+        else:
+            self.sweep(&local, 1, visitor, &rule, t, False)
+        learner[0] = local
+
+    cdef inline inlined sweep(
+        self, Learner* team, intp count, Visitor visitor, const Rule* rule, double first_step,
+        bint overlap,
+    ) noexcept nogil:
+        """Visit every row once.
+
+        With `overlap`, a row is added to the weights only after the next has been scored, and
+        that score is corrected. A step then need not wait for the whole of the last one.
+        """
+        cdef const double* weights = self.weights
+        cdef const double* targets = self.targets
+        cdef const int* codes = self.codes
+        cdef double[DOUBLE_LANES] decay, score, y, loss, slope
+        cdef Row row, last
+        cdef Learner* learner
+        cdef intp position, i, c, work = 0
         cdef intp overhead = USER_LOSS_WORK if self.user_loss.address else STEP_WORK
-        cdef double t, weight, rate, step, norm = 0
+        cdef double* buffers = visitor.buffer
+        cdef double t, weight, rate, step, norm = 0, owed = 0
+        if overlap:
+            visit(&visitor, 0, &last)
         for c in range(DOUBLE_LANES):
             score[c] = y[c] = 0
+        for c in range(count):
+            team[c].loss = team[c].errors = 0
 
         for position in range(visitor.count):
             i = upcoming(&visitor, position, DENSE_AHEAD)
             prefetch(<const char*>(codes + i) if codes else <const char*>(targets + i))
             if weights:
                 prefetch(weights + i)
-            t = self.first_step + position
+            t = first_step + position
             if position % DOUBLE_LANES == 0:
                 _decay(t + rule.offset, rule.power, decay)
             i = visitor.order[position]
             weight = weights[i] if weights else 1
+            if overlap:
+                visitor.buffer = buffers + position % 2 * rule.width
             visit(&visitor, position, &row)
             if rule.kind == CAPPED:
                 norm = squared_norm(row) + rule.intercept_rate
@@ -297,73 +376,47 @@ cdef class Epochs(Job):
                 norm = squared_norm(row)
 
             for c in range(count):
-                m = &models[c]
-                score[c] = m.factor * dot(row, m.v) + m.intercept
-                y[c] = 2 * (codes[i] == m.index + first_class) - 1 if codes else targets[i]
+                learner = &team[c]
+                score[c] = learner.model.factor * dot(row, learner.model.v)
+                score[c] += learner.model.intercept
+                y[c] = side(codes[i] == learner.positive) if codes else targets[i]
+            if overlap:
+                score[0] += team.model.factor * dot(row, last.values) * owed
+                add_row(last, owed, team.model.v)
+                last = row
             self.evaluate(count, score, y, loss, slope)
             for c in range(count):
-                m = &models[c]
-                m.loss += weight * loss[c]
-                m.errors += loss[c] > 0
-                rate = m.rate * decay[position % DOUBLE_LANES]
-                step = _step(rule.kind, rate, weight, loss[c], slope[c], y[c] - score[c], norm)
-                self.update(m, &rule, row, rate, step, t, scale)
+                learner = &team[c]
+                learner.loss += weight * loss[c]
+                learner.errors += loss[c] > 0
+                rate = learner.rate * decay[position % DOUBLE_LANES]
+                step = step_size(rule.kind, rate, weight, loss[c], slope[c], y[c] - score[c], norm)
+                take_step(&learner.model, rule, row, rate, step, t, &owed if overlap else NULL)
 
             work += (row.length + overhead) * count
             if work > POLL_WORK:
                 work = 0
-                if self.interrupted() or (self.user_loss.address and has_failed(&self.user_loss)):
+                if self.must_stop():
                     return
+        if overlap:
+            add_row(last, owed, team.model.v)
 
     cdef inline inlined evaluate(
         self, intp count, const double* score, const double* y, double* loss, double* slope
     ) noexcept nogil:
         cdef Terms terms
         cdef intp c
+        cdef double derivative
         if self.user_loss.address:
             for c in range(count):
-                loss[c] = call_loss(&self.user_loss, y[c], score[c], &slope[c])
-            return
-        if count == 1:  # loading a vector that was just stored in pieces stalls
-            evaluate(self.loss, splat(score[0]), splat(y[0]), &terms)
+                loss[c] = call_loss(&self.user_loss, y[c], score[c], &derivative)
+                slope[c] = derivative
+        elif count == 1:
+            evaluate_one(self.loss, score[0], y[0], loss, slope)
         else:
             evaluate(self.loss, load(score), load(y), &terms)
-        store(loss, terms.value)
-        store(slope, terms.slope)
-
-    cdef inline inlined update(
-        self, Model* m, const Rule* rule, Row row, double rate, double step, double t,
-        const double* scale,
-    ) noexcept nogil:
-        cdef double shrink = 1 - rate * rule.l2, factor
-        if scale:
-            m.l2_arrears += rate * rule.l2
-            m.work_in_arrears += row.length + 1
-            if m.work_in_arrears >= self.width:
-                if m.l2_arrears * self.largest_scale * self.largest_scale > MAX_ARREARS:
-                    _settle(m, self.width, 1, scale)
-        else:
-            if rule.kind == CLASSIC:
-                m.intercept *= shrink
-            elif shrink < 0:
-                shrink = 0
-            factor = m.factor * shrink
-            if 1 / MAX_DRIFT < fabs(factor) < MAX_DRIFT:
-                m.factor = factor
-            else:
-                _settle(m, self.width, factor, NULL)
-
-        if step != 0:
-            add_row(row, step / m.factor, m.v)
-            m.intercept += step * rule.intercept_rate
-            if m.factor_total != 0:
-                add_row(row, -m.factor_total * step / m.factor, m.total)
-        if rule.l1 != 0:
-            m.l1_due += rate * rule.l1
-            _pay_l1(m, row, scale)
-        if t >= rule.average_from:
-            m.factor_total += m.factor
-            m.intercept_total += m.intercept
+            store(loss, terms.value)
+            store(slope, terms.slope)
 
 
 cdef inline inlined _decay(double t, double power, double* out) noexcept nogil:

@@ -1,8 +1,9 @@
 # Reading rows one at a time in a given order, for kernels that update weights after each.
 
+from libc.math cimport copysign
 from libc.stdint cimport uint64_t
 
-from .matrix cimport Matrix, as_matrix, stored_value, value_bytes
+from .matrix cimport Matrix, as_matrix, value_bytes
 from .rng cimport next_below
 from .simd cimport (
     DOUBLE_LANES, VECTOR_BYTES, Vec, inlined, intp, lane_sum, load, load_wide, load_wide_first,
@@ -26,8 +27,8 @@ cdef struct Row:
 
 cdef struct Visitor:
     Matrix X  # a dense row's values must be adjacent
-    const double* shift  # dense only; padded, or NULL for none
-    const double* scale  # padded, or NULL for none
+    const double* shift  # these two are for dense rows only; padded, or NULL for none
+    const double* scale
     const intp* order
     intp count
     double* buffer  # of the padded width
@@ -38,10 +39,10 @@ cdef inline intp padded_width(const Matrix* X) noexcept nogil:
     return round_up(X.n_cols, 8)
 
 
-cdef inline Matrix visitable(object X, object shift) except *:
+cdef inline Matrix visitable(object X) except *:
     cdef Matrix view = as_matrix(X)
-    if (view.col_stride != 1 and not view.sparse) or (view.sparse and shift is not None):
-        raise ValueError("Expected dense rows whose values are adjacent, or unshifted sparse rows.")
+    if view.col_stride != 1 and not view.sparse:
+        raise ValueError("Expected each dense row's values to be adjacent.")
     return view
 
 
@@ -105,14 +106,16 @@ cdef inline inlined visit(const Visitor* visitor, intp position, Row* row) noexc
     _prefetch_span(<const char*>(X.indices + first), (X.indptr[later + 1] - first) * sizeof(int))
     first = X.indptr[i]
     row.indices, row.length = X.indices + first, X.indptr[i + 1] - first
-    if visitor.scale:
-        for j in range(row.length):
-            buffer[j] = stored_value(X, first + j) * visitor.scale[row.indices[j]]
-    elif X.single:
+    if X.single:
         for j in range(row.length):
             buffer[j] = (<const float*>X.data)[first + j]
     else:
         row.values = <const double*>X.data + first
+
+
+cdef inline double side(bint is_positive) noexcept nogil:
+    """1 or -1. Compilers turn the obvious ways into a branch, which labels mispredict."""
+    return copysign(1, is_positive - 0.5)
 
 
 cdef inline double dot(Row row, const double* w) noexcept nogil:

@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from fastml._data.rows import Block, Rows
 from fastml._data.targets import as_floats
+from fastml._ext.checks import require_finite
 from fastml._iterative import IterativeEstimator
 from fastml._jit import JitLoss
 from fastml._linear import SparsifiableMixin
@@ -35,11 +36,11 @@ from fastml._solvers.sgd.epochs import (
     State,
     Step,
     Stopping,
-    descend,
     diverged,
+    in_weight_units,
     weighted_picks,
 )
-from fastml._solvers.sgd.evaluation import UserObjective, held_out_error, hold_out
+from fastml._solvers.sgd.evaluation import DescentObjective, held_out_error, hold_out
 from fastml._solvers.sgd.scaling import (
     LEEWAY,
     SPARSE_INTERCEPT_RATE,
@@ -57,8 +58,12 @@ USER_LOSS = ParameterRule(
     lambda value: isinstance(value, JitLoss), "a function decorated with fastml.jit_loss"
 )
 USUAL_ETA0 = 0.01
-CALM_STEP = 0.1  # of the way to a row's target: longer steps on a squared loss add mostly noise
+CALM_STEP = 0.15  # in a row's own score, for a unit of slope: longer steps add mostly noise
+LONG_ROW = 1.5  # squared length
 FEW_ROWS = 30  # a stream's first rows may lie close together by chance
+# After this many rows, a batch with fewer values than SMALL_BATCH dense rows is surveyed only if
+# it does not suit the scaling so far.
+ENOUGH_ROWS, SMALL_BATCH = 200, 100
 BLOW_UP = 1e8  # times the squared targets: no loss of a fit that works comes near it
 
 
@@ -111,9 +116,8 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
         if share is None:
             raise ValueError("l1_ratio must be set when penalty is 'elasticnet'.")
         penalty = Penalty.mixed(self.alpha if self.penalty else 0.0, share)
-        if isinstance(self.loss, str):
-            return Objective(Loss(self.loss, self.epsilon), penalty, mean=True)
-        return UserObjective(self.loss, penalty, mean=True)
+        loss = Loss(self.loss, self.epsilon) if isinstance(self.loss, str) else self.loss
+        return DescentObjective(loss, penalty, mean=self._is_automatic)
 
     def _fit_epochs(
         self, rows: Rows, coef: Data, intercept: Data, X: Data, y: Data, validation: Rows | None
@@ -150,14 +154,15 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
         stream["n_rows"] = stream.get("n_rows", 0) + len(picks)
         stream["weight"] = stream.get("weight", 0.0) + rows.total_weight
         settled = earlier is None or stream["n_rows"] >= FEW_ROWS
+        if self._is_automatic:
+            block = in_weight_units(block, stream["weight"] / stream["n_rows"])
 
-        scaling = self._scaling(rows, block, stream, settled)
+        scaling = self._scaling(block, objective.penalty, stream, settled)
         usual_target, target_size = self._target_units(block, picks, stream, settled)
         rule = self._rule(objective.penalty, scaling, rows.is_sparse, target_size)
         start = self._start(coef, usual_target if intercept is None else intercept)
         if earlier:
-            start = start._replace(next_step=self.t_, average=stream.get("average"))
-            seed += int(self.t_)  # or else each call would take its rows in the same order
+            start = State(start.coef, start.intercept, self.t_, stream.get("average"))
 
         stopping = Stopping(1) if earlier is not None else self._stopping(target_size)
         if self.early_stopping:
@@ -169,13 +174,11 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
 
         def solve(progress: Progress) -> State:
             with self._running_loss(objective) as loss:
-                descent = Descent(
-                    block, picks, loss, scaling, start, seed if self.shuffle else None,
-                    bool(self.average), stream["weight"] / stream["n_rows"],
-                )  # fmt: skip
-                descend(descent, rule, stopping, progress, self._validator(objective, validation))
+                order = seed if self.shuffle else None
+                descent = Descent(block, picks, scaling, loss, rule, stopping, start, order)
+                state = descent.run(progress, self._validator(objective, validation))
             self.loss_curve_, self.n_iter_ = progress.losses, len(progress.losses)
-            return descent.state()
+            return state
 
         attributes = partial(self._attributes, dtype=rows.dtype)
         state = self._iterate(solve, attributes, X, y)
@@ -191,23 +194,30 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
         """Whether steps adapt to the units of the data. Passive-aggressive ones do by nature."""
         return isinstance(self.eta0, str) and not self.learning_rate.startswith("pa")
 
-    def _scaling(self, rows: Rows, block: Block, stream: dict[str, Any], settled: bool) -> Scaling:
+    def _scaling(
+        self, block: Block, penalty: Penalty, stream: dict[str, Any], settled: bool
+    ) -> Scaling:
         """Also checks that X is finite."""
-        X = block.X
+        X, sparse = block.X, not isinstance(block.X, np.ndarray)
+        if not self._is_automatic:
+            require_finite(X)
+            return Scaling()
+        if "scaling" in stream and X.size < SMALL_BATCH * (X.shape[1] + 100):
+            known = Scaling(*stream["scaling"])
+            if (not sparse or known.shift is None) and known.suits(X):
+                return known
         # The "optimal" rates start high enough for any column that the penalty lets matter.
         enlarge = self.learning_rate != "optimal" or self.penalty is None
-        if not self._is_automatic:
-            rows.require_finite()
-            return Scaling()
-        if rows.is_sparse and "columns" not in stream and (not enlarge or X.nnz < X.shape[1]):
+        if sparse and "columns" not in stream and (not enlarge or X.nnz < X.shape[1]):
             if X.data.max(initial=0) <= LEEWAY and X.data.min(initial=0) >= -LEEWAY:
                 # This spares hashed text a survey of its many columns.
                 return Scaling(row_norm=float(np.einsum("i,i", X.data, X.data)) / X.shape[0])
-        stream["columns"] = survey_columns(block, stream.get("columns"), enlarge)
-        floor = math.sqrt(self._objective().penalty.l2) if enlarge and settled else 1.0
-        return choose_scaling(
-            stream["columns"], centre=self.fit_intercept, sparse=rows.is_sparse, floor=floor
-        )
+        survey = stream["columns"] = survey_columns(block, stream.get("columns"), enlarge)
+        floor = math.sqrt(penalty.l2) if enlarge and settled else 1.0
+        scaling = choose_scaling(survey, centre=self.fit_intercept, sparse=sparse, floor=floor)
+        if stream["n_rows"] >= ENOUGH_ROWS:
+            stream["scaling"] = tuple(scaling)
+        return scaling
 
     def _target_units(
         self, block: Block, picks: Array, stream: dict[str, Any], settled: bool
@@ -223,8 +233,14 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
 
     def _rule(self, penalty: Penalty, scaling: Scaling, sparse: bool, target_size: float) -> Rule:
         schedule = self.learning_rate
-        rate, offset, power = USUAL_ETA0 if isinstance(self.eta0, str) else self.eta0, 0.0, 0.0
+        rate = USUAL_ETA0 if isinstance(self.eta0, str) else self.eta0
+        offset = power = 0.0
         step: Step = "gradient"
+        stride = 1.0  # a bounded slope does not grow with the targets, so the rate has to
+        if self.loss == "epsilon_insensitive":
+            stride = target_size
+        elif self.loss == "huber" and target_size > max(1.0, self.epsilon) and self.epsilon:
+            stride = target_size / self.epsilon
         if schedule in ("pa1", "pa2"):
             needed = "hinge" if is_classifier(self) else "epsilon_insensitive"
             if self.loss != needed:
@@ -234,16 +250,11 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
             if self.alpha == 0:
                 raise ValueError("alpha must be > 0 since learning_rate is 'optimal'.")
             first = self.alpha**-0.25
-            if self._is_automatic and self._is_quadratic:
-                first = min(first, CALM_STEP / (scaling.row_norm + scaling.intercept_rate))
+            if self._is_automatic and (self._is_quadratic or self._starts_calmly(scaling)):
+                first = min(first, stride * CALM_STEP / (scaling.row_norm + scaling.intercept_rate))
             rate, offset, power = 1 / self.alpha, 1 / (self.alpha * first) - 1, 1.0
         else:
-            power = self.power_t if schedule == "invscaling" else 0.0
-            # A bounded slope does not grow with the targets, so the rate has to.
-            if self.loss == "epsilon_insensitive":
-                rate *= target_size
-            elif self.loss == "huber" and target_size > max(1.0, self.epsilon) and self.epsilon:
-                rate *= target_size / self.epsilon
+            rate, power = stride * rate, self.power_t if schedule == "invscaling" else 0.0
         if self._is_automatic and self._is_quadratic:
             step = "capped"
 
@@ -252,6 +263,13 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
             intercept_rate = min(intercept_rate, SPARSE_INTERCEPT_RATE)
         average_from = float(self.average) or math.inf
         return Rule(rate, step, offset, power, *penalty, intercept_rate, average_from)
+
+    def _starts_calmly(self, scaling: Scaling) -> bool:
+        """The "optimal" schedule's usual start is meant for rows of unit length.
+
+        It is kept for standard rows that go in order, where scikit-learn's fit can be repeated.
+        """
+        return scaling.row_norm > LONG_ROW and (self.shuffle or scaling.scale is not None)
 
     @property
     def _is_quadratic(self) -> bool:
@@ -266,16 +284,17 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
     def _start(self, coef: Data, intercept: Data) -> State:
         n_classes = len(self.classes_) if is_classifier(self) else 2
         shape = n_classes if n_classes > 2 else 1, self.n_features_in_
-        if coef is None:
-            coef = np.zeros(shape)
-        coef = as_floats(coef.toarray() if hasattr(coef, "toarray") else coef, "coef_init")
+        if coef is not None:
+            coef = as_floats(coef.toarray() if hasattr(coef, "toarray") else coef, "coef_init")
+            if np.atleast_2d(coef).shape != shape:
+                raise ValueError(f"The initial coef has shape {coef.shape}; the data needs {shape}.")
+            coef = coef.reshape(shape)
         intercept = as_floats(intercept, "intercept_init")
-        if np.atleast_2d(coef).shape != shape or intercept.shape not in ((), shape[:1]):
+        if intercept.shape not in ((), shape[:1]):
             raise ValueError(
-                f"The initial coef and intercept, of shapes {coef.shape} and {intercept.shape}, "
-                f"do not match the data, which needs {shape} and {shape[:1]}."
+                f"The initial intercept has shape {intercept.shape}; the data needs {shape[:1]}."
             )
-        return State(coef.reshape(shape), np.zeros(shape[0]) + intercept)
+        return State(coef, np.zeros(shape[0]) + intercept)
 
     def _running_loss(self, objective: Objective) -> AbstractContextManager[Any]:
         return nullcontext(objective.loss) if isinstance(self.loss, str) else self.loss.running()
@@ -285,7 +304,7 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
         self.__dict__.pop("validation_loss_curve_", None)
         if validation is None:
             return None
-        mean_loss = replace(objective, penalty=Penalty())
+        mean_loss = replace(objective, penalty=Penalty(), mean=True)
         curve: list[float] = []
         self.validation_loss_curve_ = curve
         return lambda fit: curve.append(mean_loss.value(validation, fit.coef, fit.intercept))

@@ -11,9 +11,9 @@ from fastml._linear import LinearClassifier
 from fastml._params import CLASS_WEIGHT, POSITIVE, RANDOM_STATE, VERBOSE, integer, one_of, seed_from
 from fastml._solvers.objective import LinearFit, Loss, Objective, Penalty
 from fastml._solvers.progress import Progress
-from fastml._solvers.sgd.epochs import Descent, State, weighted_picks
+from fastml._solvers.sgd.epochs import Descent, State, Stopping, in_weight_units, weighted_picks
 from fastml._solvers.sgd.scaling import Scaling, choose_scaling, survey_columns
-from fastml._solvers.sgd.subgradient import ClassicObjective, classic, pegasos, run_schedule
+from fastml._solvers.sgd.subgradient import ClassicObjective, classic, pegasos
 from fastml._typing import Data, Seed
 from fastml.linear_model._objective import ObjectiveMixin
 from fastml.svm._margins import MarginsMixin
@@ -131,22 +131,21 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
         rows = with_class_weight(rows, self.class_weight, self.classes_)
         block = rows.local("SubgradientSVC", "Use LinearSVC")
         picks, k = weighted_picks(block), len(self.classes_) if len(self.classes_) > 2 else 1
-        start = State(np.zeros((k, rows.n_features)), np.zeros(k))
+        block = in_weight_units(block, rows.total_weight / len(picks))
         if self.schedule == "classic":
             rows.require_finite()
-            descent = Descent(block, picks, HINGE, Scaling(), start, None, averaged=False)
-            schedule, total_cost = classic(self.eta), 1.0
+            scaling, rule, seed, total_cost = Scaling(), classic(self.eta), None, 1.0
         else:
             survey = survey_columns(block, None, peaks=False)
             scaling = choose_scaling(survey, centre=True, sparse=rows.is_sparse, floor=1.0)
             seed, total_cost = seed_from(self.random_state), self.C * rows.total_weight
-            descent = Descent(block, picks, HINGE, scaling, start, seed, averaged=True)
-            n_steps = self.epochs * len(picks)
-            schedule = pegasos(self.eta, 1 / total_cost, scaling, n_steps)
+            rule = pegasos(self.eta, 1 / total_cost, scaling, self.epochs * len(picks))
+        start, stopping = State(None, np.zeros(k)), Stopping(self.epochs)
+        descent = Descent(block, picks, scaling, HINGE, rule, stopping, start, seed)
 
         def solve(progress: Progress) -> LinearFit:
-            fit, errors = run_schedule(descent, schedule, self.epochs, progress, total_cost)
-            self.errors_, self.n_iter_ = np.array(errors), len(errors)
+            fit = descent.run(progress, factor=total_cost).fit()
+            self.errors_, self.n_iter_ = np.array(descent.errors), len(descent.errors)
             self.loss_curve_ = progress.losses
             return fit
 

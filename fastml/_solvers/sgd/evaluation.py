@@ -1,19 +1,27 @@
 """Judging weights: by a user's loss, and on held-out rows."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.epochs import sum_user_loss
 from fastml._ext.products import project
 from fastml._jit import JitLoss
-from fastml._solvers.objective import LinearFit, Objective
+from fastml._solvers.objective import LinearFit, Loss, Objective
 from fastml._typing import Array
 
 
-class UserObjective(Objective):
-    """An objective whose loss is a `JitLoss`."""
+@dataclass(frozen=True, slots=True)
+class DescentObjective(Objective):
+    """Its loss may be a `JitLoss`. Unless `mean`, the weighted sum is divided by the row count."""
+
+    def loss_factor(self, rows: Rows) -> float:
+        return 1 / (rows.total_weight if self.mean else rows.reduce(_count_weighted))
 
     def value(self, rows: Rows, coef: Array, intercept: Array) -> float:
+        if isinstance(self.loss, Loss):
+            return Objective.value(self, rows, coef, intercept)
         total = rows.reduce(_user_loss, self.loss, coef, intercept)
         return self.loss_factor(rows) * total + self.penalty.value(coef)
 
@@ -40,6 +48,10 @@ def held_out_error(block: Block, fit: LinearFit) -> Array:
         return np.average((scores > 0) != (y > 0), 0, block.weight)
     variance = np.average((y - np.average(y, 0, block.weight)) ** 2, 0, block.weight)
     return np.average((y - scores) ** 2, 0, block.weight) / (variance[0] or 1)
+
+
+def _count_weighted(block: Block) -> int:
+    return block.n_rows if block.weight is None else int(np.count_nonzero(block.weight))
 
 
 def _user_loss(block: Block, loss: JitLoss, coef: Array, intercept: Array) -> float:

@@ -4,6 +4,7 @@ Those rates suit columns of about unit size. On others, descent runs on shifted 
 columns, with the penalty scaled to match: the path changes, and the objective does not.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 
 from fastml._data.rows import Block
 from fastml._ext.column_moments import extremes
+from fastml._ext.columnwise import scaled_values
 from fastml._solvers.moments import Moments, block_moments
 from fastml._typing import Array, Matrix
 
@@ -31,25 +33,26 @@ class Scaling(NamedTuple):
         """Where rows are short, full steps in the intercept would drown those in the weights."""
         return max(self.row_norm, SPARSE_INTERCEPT_RATE) if 0 < self.row_norm < LEEWAY**-2 else 1.0
 
-    def rows(self, X: Matrix) -> tuple[Matrix, Array | None]:
-        """X as the kernel reads it fastest, and the shift that is left to the kernel."""
+    def rows(self, X: Matrix) -> Matrix:
+        """X for the kernel, which shifts and scales dense rows as it reads them."""
         if isinstance(X, np.ndarray):
-            return X if X.strides[1] == X.itemsize else np.ascontiguousarray(X), self.shift
-        if self.shift is not None and self.shift.any():
+            return X if X.strides[1] == X.itemsize else np.ascontiguousarray(X)
+        if self.shift is not None:
             X = X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(self.shift[None])
             X.sort_indices()
-        return X, None
+        if self.scale is not None:
+            X = copy.copy(X)
+            X.data = scaled_values(X, self.scale)
+        return X
 
-    def to_scaled(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
-        if self.shift is not None:
-            intercept = intercept + np.einsum("kd,d->k", coef, self.shift)
-        return coef if self.scale is None else coef / self.scale, intercept
-
-    def from_scaled(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
-        """New arrays, in the units of X."""
-        coef = coef.copy() if self.scale is None else coef * self.scale
-        moved = 0 if self.shift is None else np.einsum("kd,d->k", coef, self.shift)
-        return coef, intercept - moved
+    def suits(self, X: Matrix) -> bool:
+        """Whether these rows are finite, and not much longer than expected."""
+        if not isinstance(X, np.ndarray):
+            values = self.rows(X).data[None]
+        else:
+            values = X if self.shift is None else X - self.shift
+            values = values if self.scale is None else values * self.scale
+        return bool(np.einsum("nd,nd", values, values) <= LEEWAY * self.row_norm * X.shape[0])
 
 
 def survey_columns(block: Block, earlier: dict[str, Any] | None, peaks: bool) -> dict[str, Any]:
@@ -74,9 +77,10 @@ def choose_scaling(survey: dict[str, Any], *, centre: bool, sparse: bool, floor:
     if not (is_offset.any() or size.max() > LEEWAY or size.min() < 1 / LEEWAY):
         return Scaling(row_norm=float((variance + mean * mean).sum()))
     # Shifting fills a sparse column, which an offset one nearly is.
-    shift = np.where(is_offset | (not sparse), moments.mean, 0) if centre else None
-    left = 0 if shift is None else moments.mean - shift
-    return Scaling(shift, 1 / size, float(((variance + left * left) / size / size).sum()))
+    shifted = is_offset if sparse else np.bool_(centre)
+    shift, left = np.where(shifted, moments.mean, 0), np.where(shifted, 0, mean)
+    row_norm = float(((variance + left * left) / size / size).sum())
+    return Scaling(shift if shifted.any() else None, 1 / size, row_norm)
 
 
 def survey_targets(y: Array, earlier: Array | None) -> Array:

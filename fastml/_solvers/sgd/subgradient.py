@@ -1,29 +1,24 @@
 """Two schedules for subgradient descent on the hinge loss."""
 
-from collections.abc import Callable
-
 from fastml._data.rows import Rows
-from fastml._solvers.objective import LinearFit, Objective
-from fastml._solvers.progress import Progress
-from fastml._solvers.sgd.epochs import Descent, Rule
+from fastml._solvers.objective import Objective
+from fastml._solvers.sgd.epochs import Rule
 from fastml._solvers.sgd.scaling import Scaling
 from fastml._typing import Array
 
-Schedule = Callable[[int], Rule]  # the rule for each epoch, counted from 1
 
-
-def classic(rate: float) -> Schedule:
+def classic(rate: float) -> Rule:
     """A fixed rate, under the penalty (‖w‖² + b²) / epoch."""
-    return lambda epoch: Rule(rate, "classic", l2=2 / epoch)
+    return Rule(rate, "classic", l2=2.0)
 
 
-def pegasos(eta: float, strength: float, scaling: Scaling, n_steps: int) -> Schedule:
+def pegasos(eta: float, strength: float, scaling: Scaling, n_steps: int) -> Rule:
     """Rates that fall as 1 / (strength * t). The later half of the steps is averaged.
 
     The first step moves a typical row's score by `eta`.
     """
     rate = eta / (scaling.row_norm + scaling.intercept_rate)
-    rule = Rule(
+    return Rule(
         1 / strength,
         offset=1 / (rate * strength) - 1,
         power=1.0,
@@ -31,26 +26,6 @@ def pegasos(eta: float, strength: float, scaling: Scaling, n_steps: int) -> Sche
         intercept_rate=scaling.intercept_rate,
         average_from=n_steps // 2 + 1,
     )
-    return lambda epoch: rule
-
-
-def run_schedule(
-    descent: Descent, schedule: Schedule, n_epochs: int, progress: Progress, scale: float
-) -> tuple[LinearFit, list[int]]:
-    """The weights, and for each epoch the number of steps at which a margin fell short.
-
-    Reports `scale` times the mean loss plus the penalty.
-    """
-    errors = []
-    for epoch in progress.iterations(n_epochs):
-        rule = schedule(epoch)
-        objectives, violations = descent.epoch(rule)
-        if rule.step == "classic":
-            objectives += rule.l2 / 2 * descent.kernel.intercept**2
-        errors.append(int(violations.sum()))
-        if progress.report(scale * float(objectives.sum()), lambda: descent.state().fit()):
-            break
-    return descent.state().fit(), errors
 
 
 class ClassicObjective(Objective):

@@ -52,8 +52,7 @@ class FactorAnalysis(LowRankModel, IterativeEstimator):
     max_iter : int, default=1000
         Most iterations from each start.
     noise_variance_init : array-like of shape (n_features,), default=None
-        The one start. By default several are tried, unless the data clearly holds just
-        `n_components` factors.
+        The one start. By default several are tried.
     svd_method : {"randomized", "lapack"}, default="randomized"
         Has no effect: eigenvectors are always found to full accuracy.
     iterated_power : int, default=3

@@ -225,3 +225,17 @@ def test_callbacks_see_every_iteration():
     X = factors(200, 8, 2)
     model = FactorAnalysis(2, noise_variance_init=np.ones(8)).set_callbacks(monitor).fit(X, X[:, 0])
     assert len(monitor.get_logs().data) == model.n_iter_ + 1
+
+
+def test_a_first_maximum_that_copies_columns_does_not_end_the_search():
+    noise = np.random.default_rng(81).standard_normal((50, 41), dtype=np.float32)
+    X = (0.8 * noise[:, 1:] + 0.6 * noise[:, :-1]).astype(float)
+    assert FactorAnalysis(2).fit(X).score(X) > decomposition.FactorAnalysis(2).fit(X).score(X)
+
+
+def test_distributed_rows_are_never_gathered(monkeypatch):
+    monkeypatch.setattr("fastml._solvers.factors.likelihood.qr_factor", None)
+    with shipping():
+        assert FactorAnalysis(2).fit(factors(12, 40, 2)).components_.shape == (2, 40)
+        with pytest.raises(TypeError, match="Use PCA"):
+            FactorAnalysis(2).fit(factors(12, 5000, 2))

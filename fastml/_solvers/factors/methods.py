@@ -5,67 +5,29 @@ ends if rounding error leaves it no step.
 """
 
 import math
-from collections import deque
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from fastml._solvers.factors.likelihood import NOISE_FLOOR, Estimate, ProfilePoint, profile
-from fastml._solvers.smooth.directions import Pair, two_loops
+from fastml._ext.factors import Climb
+from fastml._solvers.factors.likelihood import NOISE_FLOOR, Estimate
 from fastml._typing import Array
 
 Steps = Iterator[tuple[Estimate, float]]
 
-MEMORY = 5  # curvature changes quickly as a noise variance falls, so older steps mislead
-LONGEST_STEP = 2.0  # in the logarithm of a noise variance
-BACKTRACKS = 0.3 ** np.arange(6)
-SUFFICIENT_SHARE = 1e-4  # of the fall that the gradient promises
 ROUNDING = 1e-14
 
 
-def quasi_newton(root: Array, noise: Array, k: int) -> Steps:
-    """L-BFGS on the profile likelihood in log noise, from the diagonal of Fisher's information."""
-    point = profile(root, noise, k)
-    pairs: deque[Pair] = deque(maxlen=MEMORY)
-    while True:
-        free = (point.estimate.noise > NOISE_FLOOR) | (point.gradient < 0)
-        gradient = point.gradient * free
-        # Towards zero noise the information vanishes faster than the gradient, which is then
-        # the true curvature.
-        curvature = np.maximum(np.maximum(point.curvature, abs(gradient)), ROUNDING)
-        step = two_loops(gradient, pairs, partial(np.multiply, 1 / curvature)) * free
-        yield point.estimate, max(gradient @ step, gradient @ (gradient / curvature))
-
-        found = _line_search(root, point, step, k)
-        if found is None:
-            if not pairs:
-                return
-            pairs.clear()
-            continue
-        move = np.log(found.estimate.noise / point.estimate.noise)
-        change = (found.gradient - point.gradient) * free
-        if (product := move @ change) > 0:
-            pairs.append((move, change, product))
-        else:
-            pairs.clear()
-        point = found
+def quasi_newton(root: Array, climb: Climb) -> Steps:
+    """L-BFGS on the profile likelihood."""
+    yield Estimate(*climb.estimate()), climb.remaining
+    while climb.step():
+        yield Estimate(*climb.estimate()), climb.remaining
 
 
-def _line_search(root: Array, point: ProfilePoint, step: Array, k: int) -> ProfilePoint | None:
-    discrepancy, _, noise = point.estimate
-    step = step * (LONGEST_STEP / max(LONGEST_STEP, abs(step).max()))
-    for length in BACKTRACKS:
-        trial = profile(root, np.maximum(noise * np.exp(-length * step), NOISE_FLOOR), k, point)
-        promised = max(float(point.gradient @ np.log(noise / trial.estimate.noise)), 0)
-        if trial.estimate.discrepancy < discrepancy - SUFFICIENT_SHARE * promised:
-            return trial
-    return None
-
-
-def expectation_maximisation(root: Array, noise: Array, k: int) -> Steps:
+def expectation_maximisation(root: Array, climb: Climb) -> Steps:
     """Rubin and Thayer's (1982) EM. The root's rows stand in for the data's."""
-    loadings = profile(root, noise, k).estimate.loadings
+    _, loadings, noise = climb.estimate()
     previous, previous_fall = math.inf, math.inf
     while True:
         weights, posterior, log_determinant = posterior_of_factors(loadings, noise)

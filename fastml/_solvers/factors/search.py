@@ -1,16 +1,17 @@
 """The best of the likelihood's local maxima.
 
-There are several unless the data clearly holds just k factors, so other starts are tried then.
+There are often several, unless the data clearly holds just k factors, so several starts are tried.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml._ext.factors import Climb
 from fastml._solvers.eigen import top_eigenpairs
-from fastml._solvers.factors.likelihood import NOISE_FLOOR, Estimate, Sample, profile
+from fastml._solvers.factors.likelihood import NOISE_FLOOR, Estimate, Sample, leading_subspace
 from fastml._solvers.factors.methods import Steps, expectation_maximisation, quasi_newton
 from fastml._solvers.progress import Progress
 from fastml._typing import Array
@@ -20,15 +21,23 @@ METHODS = {"lbfgs": quasi_newton, "em": expectation_maximisation}
 # Digits are cheap for L-BFGS and dear for EM.
 TOLERANCE_SHARES = {"lbfgs": (1e-2, 5e-7), "em": (1e-1, 5e-4)}
 
-CLEAR_GAP = 0.1  # the strongest factor left out over the weakest one kept
-RANDOM_STARTS = 8
-AGREEING_STARTS = 4  # the search ends early if this many have all met the same maximum
+
+class Effort(NamedTuple):
+    random_starts: int
+    agreeing_starts: int  # the search ends early if this many have all met the same maximum
+    customary_steps: int  # of the customary iteration, before the last start leaves its path
+    first_gain: float  # for each column: the `tolerance` of a start's eigenvectors
+
+
+# In a small problem maxima are many, and starts are cheap.
+FEW_COLUMNS = 64
+THOROUGH, BRIEF = Effort(8, 5, 16, 1e-4), Effort(4, 3, 1, 1e-3)
 RANDOM_RANGE = 4.0  # of a random start's log noise
 SMALLEST_START = 1e-3
 # A later run is dropped once this many times its own guess of the fall would not make it best,
 # or once its noise is this close to the best run's.
 OPTIMISM = 30
-SAME_NOISE = 0.03
+SAME_NOISE = 0.05
 SAME_DISCREPANCY = 1e-6
 
 
@@ -59,21 +68,26 @@ def fit_factors(
 
     of_total, of_row = TOLERANCE_SHARES[method]
     tol *= 2 * min(of_total / sample.weight, of_row)
+    subspace, effort = leading_subspace(root, k), THOROUGH if n_features <= FEW_COLUMNS else BRIEF
+
+    def climb_from(start: Array) -> Climb:
+        return Climb(subspace, start, NOISE_FLOOR, effort.first_gain * n_features)
 
     def run_from(start: Array, best: Run | None = None) -> Run:
-        steps = METHODS[method](root, np.clip(start, NOISE_FLOOR, 1), k)
+        steps = METHODS[method](root, climb_from(start))
         return _follow(sample, steps, tol, max_iter, progress, best)
 
     if noise is not None:
-        return run_from(noise)
+        # Noise far below what its own loadings leave over would take many steps to grow.
+        return run_from(np.maximum(noise, _unexplained(climb_from(noise)) / 2))
     if saturated:
         return run_from(_exact_noise(sample, k))
     best = run_from(_regression_noise(sample, k))
-    if best.stopped or _is_clear(root, best.estimate):
+    if best.stopped:
         return best
 
     maxima = [best.estimate.noise]
-    for start in _other_starts(sample, k, maxima):
+    for start in _other_starts(sample, climb_from, effort, maxima):
         run = run_from(start, best)
         if run.estimate.discrepancy < best.estimate.discrepancy - max(SAME_DISCREPANCY, tol):
             best = run
@@ -106,13 +120,8 @@ def _agree(noise: Array, other: Array) -> bool:
     return bool(abs(noise - other).max() < SAME_NOISE)
 
 
-def _is_clear(root: Array, estimate: Estimate) -> bool:
-    k = len(estimate.loadings)
-    loadings = profile(root, estimate.noise, k + 1).estimate.loadings
-    terms = np.square(loadings) / estimate.noise
-    # A factor that copies one column looks strong, but could as well copy another.
-    weakest_kept = (terms[:k].sum(axis=1) - terms[:k].max(axis=1)).min()
-    return bool(terms[k].sum() < CLEAR_GAP * weakest_kept)
+def _unexplained(climb: Climb) -> Array:
+    return 1 - np.square(climb.estimate()[1]).sum(axis=0)
 
 
 def _exact_noise(sample: Sample, k: int) -> Array:
@@ -132,20 +141,24 @@ def _regression_noise(sample: Sample, k: int) -> Array:
     return np.maximum((1 - k / (2 * n_features)) * sample.unexplained, SMALLEST_START)
 
 
-def _other_starts(sample: Sample, k: int, maxima: list[Array]) -> Iterator[Array]:
+def _other_starts(
+    sample: Sample, climb_from: Callable[[Array], Climb], effort: Effort, maxima: list[Array]
+) -> Iterator[Array]:
     """What k principal components leave unexplained, under various scalings of the columns."""
     n_features, rng = sample.root.shape[1], np.random.default_rng(0)
 
     def unexplained(noise: Array) -> Array:
-        loadings = profile(sample.root, noise, k).estimate.loadings
-        return np.maximum(1 - np.square(loadings).sum(axis=0), SMALLEST_START)
+        return np.maximum(_unexplained(climb_from(noise)), SMALLEST_START)
 
     yield unexplained(np.ones(n_features))
-    for _ in range(RANDOM_STARTS):
-        if len(maxima) == AGREEING_STARTS and all(_agree(maxima[0], other) for other in maxima):
+    for _ in range(effort.random_starts):
+        if len(maxima) == effort.agreeing_starts and all(map(partial(_agree, maxima[0]), maxima)):
             break
         yield unexplained(np.exp(rng.uniform(-RANDOM_RANGE, 0, n_features)))
     # Unit noise in the columns' own units is the customary start. As the last, it matters only
     # if it leads to a higher maximum than all those that ignore units.
     deviations = sample.deviations[sample.deviations > 0]
-    yield unexplained(np.clip(deviations, NOISE_FLOOR**0.5, NOISE_FLOOR**-0.5) ** -2.0)
+    noise = np.clip(deviations, NOISE_FLOOR**0.5, NOISE_FLOOR**-0.5) ** -2.0
+    for _ in range(effort.customary_steps):
+        noise = unexplained(noise)
+    yield noise

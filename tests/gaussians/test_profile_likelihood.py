@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from fastml._ext.factors import Climb
+from fastml._ext.subspace import Subspace
+from fastml._solvers.factors.likelihood import leading_subspace
+
+pytestmark = pytest.mark.kernel
+FLOOR = 1e-12
+
+
+def unit_columns(rng, m, d, triangular=False):
+    root = rng.normal(size=(m, d)) * rng.uniform(0.3, 1, (m, 1))
+    root = np.triu(root) if triangular else root
+    return root / np.linalg.norm(root, axis=0)
+
+
+def best_loadings(root, noise, k):
+    """The discrepancy and the loadings, by a singular value decomposition."""
+    _, lengths, axes = np.linalg.svd(root / np.sqrt(noise), full_matrices=False)
+    strengths = np.maximum(lengths[:k] ** 2, 1)
+    fit = np.log(strengths).sum() + np.minimum(lengths[:k] ** 2, 1).sum()
+    discrepancy = np.log(noise).sum() + fit + np.square(lengths[k:]).sum()
+    return discrepancy, np.sqrt(strengths - 1)[:, None] * axes[:k] * np.sqrt(noise)
+
+
+@given(
+    m=st.sampled_from([1, 2, 7, 8, 9, 31, 33, 129]),
+    extra=st.sampled_from([0, 1, 24, 70]),
+    k=st.sampled_from([1, 2, 7, 9, 25]),
+    n_tiny=st.integers(0, 3),
+    triangular=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_the_loadings_are_the_best_for_the_noise(m, extra, k, n_tiny, triangular, seed):
+    rng, k = np.random.default_rng(seed), min(k, m)
+    root, noise = unit_columns(rng, m, m + extra, triangular), rng.uniform(0.1, 3, m + extra)
+    noise[rng.permutation(len(noise))[: min(n_tiny, k - 1)]] = 1e-9
+    climb = Climb(leading_subspace(root, k), noise, FLOOR, 1e-20)
+    discrepancy, loadings, same_noise = climb.estimate()
+    want_discrepancy, want = best_loadings(root, noise, k)
+    assert_allclose(same_noise, noise)
+    assert_allclose(discrepancy, want_discrepancy, atol=1e-7)
+    assert_allclose(loadings.T @ loadings, want.T @ want, atol=1e-5)
+
+
+@pytest.mark.parametrize(("m", "d", "k"), [(6, 6, 2), (12, 12, 5), (20, 70, 3), (40, 40, 26)])
+def test_a_climb_ends_where_no_noise_nearby_is_better(m, d, k, rng):
+    root = unit_columns(rng, m, d)
+    climb = Climb(leading_subspace(root, k), np.full(d, 0.5), FLOOR, 1e-2)
+    path = [climb.estimate()[0]]
+    while climb.remaining > 1e-10 and climb.step():
+        path.append(climb.estimate()[0])
+    noise = climb.estimate()[2]
+    assert np.all(np.diff(path) < 0)
+    assert_allclose(path[-1], best_loadings(root, noise, k)[0], atol=1e-6)
+    for change in rng.uniform(0.99, 1.01, (20, d)):
+        assert best_loadings(root, np.maximum(noise * change, FLOOR), k)[0] > path[-1] - 1e-6
+
+
+def test_shapes_are_checked():
+    with pytest.raises(ValueError, match="vectors of length 3"):
+        Subspace(np.eye(3), np.eye(4))
+    with pytest.raises(ValueError, match="broadcast"):
+        Climb(Subspace(np.eye(3), np.eye(1, 3)), np.ones(4), FLOOR, 1)

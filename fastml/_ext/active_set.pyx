@@ -12,8 +12,8 @@ from libc.math cimport copysign, fabs, hypot, sqrt
 from libc.string cimport memmove
 
 from .simd cimport DOUBLE_LANES, Vec, intp, lane_sum, load, load_first, muladd, splat
-from .sparse_scores cimport add_multiple
 from .threads cimport Job
+from .vectors cimport add_multiple
 
 cdef double LEAST_PIVOT = 1e-14  # of the diagonal entry; rounding can make it negative
 cdef double SLACK = 1e-12  # of the penalty: a zero's gradient may exceed it by rounding

@@ -8,9 +8,9 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, sqrt
 
 from .matrix cimport Matrix, as_matrix
-from .simd cimport DOUBLE_LANES, Vec, intp, lane_sum, load, muladd, splat, store
+from .simd cimport intp
 from .threads cimport Job
-from .tiles cimport clear_tile
+from .vectors cimport add_multiple, dot
 
 # An unpenalised coordinate has no dual bound. Its share of the gap is what a step along it
 # would gain, times this allowance for correlation with the others.
@@ -19,29 +19,6 @@ cdef double ROUNDING = 2e-15  # error in X'r, relative to the sizes of the terms
 cdef enum:
     STEPS = 6  # epochs over the nonzero coordinates that follow each sweep over all
     EPOCHS_PER_SWEEP = STEPS + 2  # in cost, with the sweep and the extrapolation
-
-
-cdef inline double _dot(const double* a, const double* b, intp n) noexcept nogil:
-    cdef Vec[double] sums[4]
-    cdef intp v, i = 0
-    clear_tile(&sums[0], 4)
-    while i + 4 * DOUBLE_LANES <= n:
-        for v in range(4):
-            sums[v] = muladd(load(a + i), load(b + i), sums[v])
-            i += DOUBLE_LANES
-    cdef double total = lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]))
-    for i in range(i, n):
-        total += a[i] * b[i]
-    return total
-
-
-cdef inline void _add_multiple(double* out, double factor, const double* a, intp n) noexcept nogil:
-    cdef intp i = 0
-    while i + DOUBLE_LANES <= n:
-        store(out + i, muladd(splat(factor), load(a + i), load(out + i)))
-        i += DOUBLE_LANES
-    for i in range(i, n):
-        out[i] += factor * a[i]
 
 
 cdef bint _cancelling_blend(
@@ -53,7 +30,7 @@ cdef bint _cancelling_blend(
     cdef intp i, j, k
     for i in range(STEPS):
         for j in range(i, STEPS):
-            gram[i][j] = _dot(steps + i * stride, steps + j * stride, n)
+            gram[i][j] = dot(steps + i * stride, steps + j * stride, n)
         gram[i][i] *= 1 + 1e-10  # the steps soon lie along one line
         shares[i] = 1
     for i in range(STEPS):
@@ -222,7 +199,7 @@ cdef class Descent(Job):
             jump[j] = 0
         for i in range(1, STEPS):
             earlier += shares[i - 1]
-            _add_multiple(jump, -earlier, &self.steps[i, 0], self.n_active)
+            add_multiple(jump, -earlier, &self.steps[i, 0], self.n_active)
         for j in range(self.n_active):
             old = self.coef[self.active[j]]
             new = old + jump[j] if old * (old + jump[j]) > 0 else 0
@@ -287,15 +264,15 @@ cdef class GramDescent(Descent):
             self._correlations[j] = self.targets[j]
 
     cdef void move(self, intp j, double step) noexcept nogil:
-        _add_multiple(&self._correlations[0], -step, &self.gram[j, 0], self.size)
+        add_multiple(&self._correlations[0], -step, &self.gram[j, 0], self.size)
 
     cdef double correlation(self, intp j) noexcept nogil:
         return self._correlations[j]
 
     cdef double rss(self) noexcept nogil:
         cdef double explained = (
-            _dot(self.coef, &self.targets[0], self.size)
-            + _dot(self.coef, &self._correlations[0], self.size)
+            dot(self.coef, &self.targets[0], self.size)
+            + dot(self.coef, &self._correlations[0], self.size)
         )
         return max(self.energy - explained, 0.0)
 
@@ -336,7 +313,7 @@ cdef class ColumnDescent(Descent):
         cdef intp position
         self.mean_fit += step * self.means[j]
         if not X.sparse:
-            _add_multiple(residual, -step, values + j * X.row_stride, X.n_cols)
+            add_multiple(residual, -step, values + j * X.row_stride, X.n_cols)
             return
         for position in range(X.indptr[j], X.indptr[j + 1]):
             residual[X.indices[position]] -= step * values[position]
@@ -348,7 +325,7 @@ cdef class ColumnDescent(Descent):
         cdef double even = self.mean_fit * self.means[j], odd = 0
         cdef intp position
         if not X.sparse:
-            return even + _dot(values + j * X.row_stride, residual, X.n_cols)
+            return even + dot(values + j * X.row_stride, residual, X.n_cols)
         for position from X.indptr[j] <= position < X.indptr[j + 1] - 1 by 2:
             even += values[position] * residual[X.indices[position]]
             odd += values[position + 1] * residual[X.indices[position + 1]]
@@ -363,5 +340,5 @@ cdef class ColumnDescent(Descent):
             self._correlations[j] = self.correlation(j)
 
     cdef double rss(self) noexcept nogil:
-        cdef double total = _dot(&self._residual[0], &self._residual[0], self.y.shape[0])
+        cdef double total = dot(&self._residual[0], &self._residual[0], self.y.shape[0])
         return max(total - self.mean_fit * self.mean_fit, 0.0)

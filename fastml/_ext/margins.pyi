@@ -20,4 +20,5 @@ def loss_pass(
     shift: Array | None = None,
     constant: bool = True,
     leverage: Array | None = None,
+    row_terms: Array | None = None,
 ) -> tuple[float, Any, Any]: ...

@@ -19,8 +19,9 @@ from .simd cimport (
     splat, store, vmin, where_equal, where_less,
 )
 from .softmax cimport softmax_terms
-from .sparse_scores cimport add_multiple, scatter, sparse_scores
+from .sparse_scores cimport Row, scatter, sparse_scores
 from .threads cimport Job, carve, count_parts, part_start
+from .vectors cimport add_multiple
 
 from .checks import require_finite
 
@@ -47,13 +48,18 @@ cdef struct Chunk:
     double* weights
     double* scores  # softmax leaves its probabilities here
     double* slopes  # like the curvatures that follow them, times the rows' weights
-    double* rows  # copies of dense rows, or one sparse row's slopes and curvatures
+    double* rows  # copies of dense rows, or the factors to `scatter` a sparse row by
     Strip strip
     const double* doubles  # the dense rows, in place or copied; NULL if `floats` has them
     const float* floats
     intp* queue_lengths
     intp* queued_rows
     double* queued_weights
+
+
+cdef inline Row _row(const Matrix* X, intp i) noexcept nogil:
+    cdef intp first = X.indptr[i]
+    return Row(X.indices + first, X.indptr[i + 1] - first, X.indptr[X.n_rows] - 1 - first)
 
 
 cdef class _LossPass(Job):
@@ -65,8 +71,10 @@ cdef class _LossPass(Job):
     cdef const double* shift
     cdef const double* theta  # dense X: (k, stride); sparse X: (n_features + 1, k)
     cdef const double* leverage  # laid out like theta; NULL keeps every row
+    cdef double[:, ::1] row_terms
     cdef double constant
     cdef intp k, stride, height, n_grams, n_parts
+    cdef intp pitch  # room for each column's sums
     # Each part's sums: the loss, in a line of its own, the columns' sums, the Gram matrices.
     cdef double* sums
     cdef intp grams_offset, part_size
@@ -77,7 +85,7 @@ cdef class _LossPass(Job):
         cdef char* first = scratch
         cdef intp line = 8 * self.height, room = 0 if self.X.col_stride == 1 else self.height
         room = max(room, QUEUE if self.n_grams else 0)
-        cdef intp row_values = 2 * self.k if self.X.sparse else room * self.stride
+        cdef intp row_values = 2 * self.pitch if self.X.sparse else room * self.stride
         chunk.targets = <double*>carve(&scratch, line)
         chunk.weights = <double*>carve(&scratch, line)
         chunk.scores = <double*>carve(&scratch, self.k * line)
@@ -89,7 +97,7 @@ cdef class _LossPass(Job):
         return scratch - first
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
-        cdef intp gram, k = self.k, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        cdef intp i, c, gram, k = self.k, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         cdef double* sums = self.sums + part * self.part_size
         cdef double* squares = sums + PAD + 2 * k * self.stride
         cdef Chunk chunk
@@ -104,6 +112,10 @@ cdef class _LossPass(Job):
             self.score(&chunk, self.theta, False, chunk.scores)
             self.read_weights(&chunk)
             sums[0] += self.softmax(&chunk) if self.loss.kind == SOFTMAX else self.pointwise(&chunk)
+            if self.row_terms is not None:
+                for i in range(chunk.count):
+                    for c in range(self.row_terms.shape[1]):
+                        self.row_terms[chunk.start + i, c] = chunk.slopes[c * self.height + i]
             if self.order != VALUE and self.X.sparse:
                 self.add_sparse(&chunk, sums + PAD)
             elif self.order == DIAGONAL:
@@ -140,8 +152,9 @@ cdef class _LossPass(Job):
     ) noexcept nogil:
         """out[score, row] = the row, or its squares, times theta."""
         cdef Matrix X = self.X
-        cdef intp i, c, first, length, ahead, k = self.k, height = self.height
+        cdef intp i, c, first, ahead, k = self.k, height = self.height
         cdef double bias
+        cdef Row row
         if X.sparse:
             memset(out, 0, 8 * k * height)
         else:
@@ -159,17 +172,12 @@ cdef class _LossPass(Job):
         if not X.sparse:
             return
         for i in range(chunk.count):
-            first = X.indptr[chunk.start + i]
-            length = X.indptr[chunk.start + i + 1] - first
+            first, row = X.indptr[chunk.start + i], _row(&X, chunk.start + i)
             if X.single:
-                sparse_scores(
-                    <const float*>X.data + first, X.indices + first, length, squared, theta, k,
-                    out + i, height,
-                )
+                sparse_scores(<const float*>X.data + first, row, squared, theta, k, out + i, height)
             else:
                 sparse_scores(
-                    <const double*>X.data + first, X.indices + first, length, squared, theta, k,
-                    out + i, height,
+                    <const double*>X.data + first, row, squared, theta, k, out + i, height
                 )
 
     cdef void read_weights(self, Chunk* chunk) noexcept nogil:
@@ -249,29 +257,25 @@ cdef class _LossPass(Job):
     cdef void add_sparse(self, Chunk* chunk, double* sums) noexcept nogil:
         """To sums[column, score]."""
         cdef Matrix X = self.X
-        cdef intp i, c, first, length, k = self.k
+        cdef intp i, c, first, k = self.k, pitch = self.pitch
         cdef bint diagonal = self.order == DIAGONAL
         cdef double* factors = chunk.rows
         cdef double constant = self.constant
         cdef int last = X.n_cols
+        cdef Row row
         for i in range(chunk.count):
-            for c in range(2 * k):
+            for c in range(k):
                 factors[c] = chunk.slopes[c * self.height + i]
+            for c in range(k, 2 * k if diagonal else k):
+                factors[c] = factors[pitch + k + c] = chunk.slopes[c * self.height + i]
             if k == 1 and factors[0] == 0 and factors[1] == 0:
                 continue
-            first = X.indptr[chunk.start + i]
-            length = X.indptr[chunk.start + i + 1] - first
+            first, row = X.indptr[chunk.start + i], _row(&X, chunk.start + i)
             if X.single:
-                scatter(
-                    <const float*>X.data + first, X.indices + first, length, factors, k, diagonal,
-                    sums,
-                )
+                scatter(<const float*>X.data + first, row, factors, pitch, diagonal, sums)
             else:
-                scatter(
-                    <const double*>X.data + first, X.indices + first, length, factors, k, diagonal,
-                    sums,
-                )
-            scatter(&constant, &last, 1, factors, k, diagonal, sums)
+                scatter(<const double*>X.data + first, row, factors, pitch, diagonal, sums)
+            scatter(&constant, Row(&last, 1, 0), factors, pitch, diagonal, sums)
 
     cdef void choose_rows(self, Chunk* chunk, double* grams) noexcept nogil:
         """Queue rows for each Gram matrix: all that count, or a reweighted sample of them."""
@@ -415,13 +419,15 @@ cdef const double* _values(object array, intp length) except? NULL:
 
 
 def loss_pass(
-    X, y, weight, loss, theta, Order order, shift=None, bint constant=True, leverage=None
+    X, y, weight, loss, theta, Order order, shift=None, bint constant=True, leverage=None,
+    row_terms=None,
 ):
     """The weighted sum of the losses at scores [X - shift, constant] @ theta, and derivatives.
 
     Returns (value, gradient, curvature). The curvature is None below DIAGONAL; there it has shape
     (n_features + 1, 2k); above, it is a stack of matrices whose lower triangles hold the sums.
     Given `leverage`, a row enters a matrix with probability weight * (row ** 2 @ leverage).
+    `row_terms` gets each row's k weighted slopes and, if it is 2k wide, its curvatures.
     Only dense X can be shifted. Raises where X is not finite.
     """
     cdef _LossPass job = _LossPass.__new__(_LossPass)
@@ -431,7 +437,9 @@ def loss_pass(
     cdef intp stride = round_up(width, PAD)
     if k == 0 or (job.X.sparse and shift is not None):
         raise ValueError("Expected at least one score, and no shift for sparse X.")
-    job.k, job.stride = k, stride
+    if row_terms is not None and row_terms.shape not in ((n, k), (n, 2 * k)):
+        raise ValueError(f"row_terms has shape {row_terms.shape}, for {n} rows and {k} scores.")
+    job.k, job.stride, job.row_terms = k, stride, row_terms
     job.attach_targets(y, weight)
     owners = [job.attach_weights(theta, &job.theta)]
     if not job.X.sparse:
@@ -441,7 +449,8 @@ def loss_pass(
 
     cdef intp n_sums = 0 if order == VALUE else 3 * k if order == DIAGONAL else k
     job.n_grams = k if order == BLOCKS else k * (k - 1) // 2 if order == PAIRS else 0
-    job.grams_offset = PAD + n_sums * stride
+    job.pitch = round_up(n_sums, DOUBLE_LANES) if job.X.sparse and k > 1 else n_sums
+    job.grams_offset = PAD + job.pitch * stride
     job.part_size = job.grams_offset + job.n_grams * width * stride
     job.height = round_up(CHUNK_VALUES // (3 * k + (0 if job.X.sparse else stride)), 16)
     job.height = min(max(job.height, 32 if k > 1 else 16), 128)
@@ -464,7 +473,7 @@ def loss_pass(
         return job.sums[0], None, None
 
     cdef intp first = job.sums - memory
-    cdef tuple steps = (8 * n_sums, 8)
+    cdef tuple steps = (8 * job.pitch, 8)
     if not job.X.sparse:
         steps = (8, 8 * stride)
     columns = np.ndarray((width, n_sums), None, buffer, 8 * (first + PAD), steps)

@@ -7,10 +7,17 @@ import scipy.sparse as sp
 from sklearn.base import MultiOutputMixin
 
 from fastml._base import fitting
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Rows
+from fastml._data.targets import as_floats
 from fastml._iterative import IterativeEstimator
-from fastml._linear import LinearRegressor
-from fastml._solvers.lasso.problem import Problem, Solution, from_moments, pose, prefers_gram
+from fastml._solvers.lasso.problem import (
+    Problem,
+    Solution,
+    from_moments,
+    one_target,
+    pose,
+    prefers_gram,
+)
 from fastml._solvers.moments import Moments, moments
 from fastml._solvers.objective import Loss, Objective, Penalty
 from fastml._solvers.progress import Progress, warn_unconverged
@@ -23,13 +30,12 @@ from fastml.linear_model._lasso_path import (
     lasso_path,
     make_penalty,
 )
-from fastml.linear_model._objective import ObjectiveMixin
+from fastml.linear_model._regressor import SquaredLossRegressor, target_shape
 
 
-class BaseElasticNet(ObjectiveMixin, LinearRegressor, IterativeEstimator):
+class BaseElasticNet(SquaredLossRegressor, IterativeEstimator):
     """What the four estimators share, whether the penalty is given or chosen."""
 
-    fit_intercept: bool
     max_iter: int
     tol: float
     positive: bool
@@ -56,10 +62,29 @@ class BaseElasticNet(ObjectiveMixin, LinearRegressor, IterativeEstimator):
         self.loss_curve_ = progress.losses
         return solution
 
-    def _keep(self, solutions: list[Solution], dtype: Any) -> Self:
-        for name, value in attributes(*solutions).items():
-            setattr(self, name, value)
-        self.coef_ = self.coef_.astype(dtype, copy=False)
+    def _fit_each(
+        self,
+        problems: list[Problem],
+        starts: Array,
+        shape: tuple[int, ...],
+        dtype: Any,
+        X: Data,
+        y: Data,
+    ) -> Self:
+        """Solve for one target after another, where the rows of y have this shape."""
+
+        def solve(progress: Progress) -> list[Solution]:
+            return [self._solve(*pair, progress) for pair in zip(problems, starts)]
+
+        def attributes(*solutions: Solution) -> dict[str, Any]:
+            coefs, intercepts, gaps, n_iters, _ = zip(*solutions)
+            fitted = self._weights(np.array(coefs), np.array(intercepts), shape, dtype)
+            if len(solutions) == 1:
+                return fitted | {"dual_gap_": gaps[0], "n_iter_": n_iters[0]}
+            return fitted | {"dual_gap_": np.array(gaps), "n_iter_": list(n_iters)}
+
+        snapshot = attributes if len(problems) == 1 else None
+        self.__dict__.update(attributes(*self._iterate(solve, snapshot, X, y)))
         return self
 
     def _path_on(self, X: Data, y: Data) -> tuple[Array, Array, float]:
@@ -76,20 +101,6 @@ class BaseElasticNet(ObjectiveMixin, LinearRegressor, IterativeEstimator):
     def sparse_coef_(self) -> Any:
         """``coef_`` as a sparse matrix."""
         return sp.csr_matrix(self.coef_)
-
-
-def attributes(*solutions: Solution) -> dict[str, Any]:
-    """Fitted attributes from the solution for each target."""
-    if len(solutions) == 1:
-        coef, intercept, gap, n_iter, _ = solutions[0]
-        return {"coef_": coef, "intercept_": intercept, "dual_gap_": gap, "n_iter_": n_iter}
-    coefs, intercepts, gaps, n_iters, _ = map(np.array, zip(*solutions))
-    return {
-        "coef_": coefs,
-        "intercept_": intercepts,
-        "dual_gap_": gaps,
-        "n_iter_": n_iters.tolist(),
-    }
 
 
 class ElasticNet(MultiOutputMixin, BaseElasticNet):
@@ -196,16 +207,12 @@ class ElasticNet(MultiOutputMixin, BaseElasticNet):
             The fitted estimator.
         """
         rows = self._regression_rows(X, y, sample_weight, multi_output=True)
-        problems = _pose_each_target(rows, self.fit_intercept)
+        shape = target_shape(rows)
+        problems = _pose_each_target(rows, shape, self.fit_intercept)
         starts = np.zeros((len(problems), rows.n_features))
         if self.warm_start and np.size(getattr(self, "coef_", ())) == starts.size:
-            starts = np.reshape(self.coef_, starts.shape)
-
-        def solve(progress: Progress) -> list[Solution]:
-            return [self._solve(*pair, progress) for pair in zip(problems, starts)]
-
-        snapshot = attributes if len(problems) == 1 else None
-        return self._keep(self._iterate(solve, snapshot, X, y), rows.dtype)
+            starts = as_floats(self.coef_, "coef_").reshape(starts.shape)
+        return self._fit_each(problems, starts, shape, rows.dtype, X, y)
 
     def _strength(self) -> tuple[float, float]:
         return self.alpha, self.l1_ratio
@@ -292,22 +299,13 @@ class Lasso(ElasticNet):
         self.verbose = verbose
 
 
-def _pose_each_target(rows: Rows, fit_intercept: bool) -> list[Problem]:
-    shape = rows.reduce(_target_shape, merge=max)
+def _pose_each_target(rows: Rows, shape: tuple[int, ...], fit_intercept: bool) -> list[Problem]:
     if not shape:
         return [pose(rows, fit_intercept)]
     if not prefers_gram(rows, for_path=False):
-        return [pose(rows.derive(_one_target, t), fit_intercept) for t in range(shape[0])]
+        return [pose(rows.derive(one_target, t), fit_intercept) for t in range(shape[0])]
     summary, d = moments(rows, targets=True), rows.n_features
     return [from_moments(_part(summary, np.r_[:d, d + t]), fit_intercept) for t in range(shape[0])]
-
-
-def _target_shape(block: Block) -> tuple[int, ...]:
-    return block.y.shape[1:]
-
-
-def _one_target(block: Block, target: int) -> Block:
-    return Block(block.X, block.y[:, target].copy(), block.weight, block.start)
 
 
 def _part(summary: Moments, columns: Array) -> Moments:

@@ -9,10 +9,9 @@ from fastml._base import fitting
 from fastml._data.targets import as_floats
 from fastml._params import ARRAY_LIKE, CV, N_JOBS
 from fastml._solvers.lasso.folds import pose_folds
-from fastml._solvers.lasso.problem import Solution
-from fastml._solvers.progress import Progress, warn_unconverged
+from fastml._solvers.progress import warn_unconverged
 from fastml._typing import Array, Data, Seed
-from fastml.linear_model._lasso import BaseElasticNet, attributes
+from fastml.linear_model._lasso import BaseElasticNet
 from fastml.linear_model._lasso_path import RULES, alpha_grid, enet_path, lasso_path, make_penalty
 
 _CV_RULES = {name: rule for name, rule in RULES.items() if name not in ("alpha", "warm_start")}
@@ -153,11 +152,7 @@ class ElasticNetCV(BaseElasticNet):
         self.alpha_, self.l1_ratio_ = float(grids[best]), float(ratios[best[0]])
         self.alphas_ = grids if len(ratios) > 1 and not np.ndim(self.alphas) else grids[0]
         self.mse_path_ = np.squeeze(errors)
-
-        def refit(progress: Progress) -> Solution:
-            return self._solve(whole, start, progress)
-
-        return self._keep([self._iterate(refit, attributes, X, y)], rows.dtype)
+        return self._fit_each([whole], start[None], (), rows.dtype, X, y)
 
     def _ratios(self) -> Array:
         ratios = as_floats(self.l1_ratio, "l1_ratio").ravel()

@@ -19,9 +19,10 @@ from fastml._params import (
     one_of,
     real,
 )
-from fastml._solvers.lasso.problem import Problem, pose
+from fastml._solvers.lasso.problem import Problem, one_target, pose
 from fastml._solvers.progress import warn_unconverged
 from fastml._typing import Array, Data, Seed
+from fastml.linear_model._regressor import target_shape
 
 SMALLEST_ALPHA = 1e-15  # stands in for a grid where no alpha gives a nonzero coefficient
 
@@ -134,7 +135,7 @@ def enet_path(
     alphas : ndarray of shape (n_alphas,)
         In falling order.
     coefs : ndarray of shape (n_features, n_alphas)
-        The coefficients at each.
+        The coefficients at each, after a first axis of length 1 if y is a column.
     dual_gaps : ndarray of shape (n_alphas,)
         The most by which each objective can exceed its minimum.
     n_iters : list of int
@@ -151,24 +152,26 @@ def enet_path(
     for name, value in locals().copy().items():
         if name in RULES:
             RULES[name].check(name, value, "enet_path")
-    if np.ndim(y) == 2:
+    rows = regression_rows(None, X, y, sample_weight, multi_output=True)
+    shape = target_shape(rows)
+    if shape > (1,):
         raise ValueError(
-            "y must be 1-d. A path for several targets is the multi-task model, "
+            "y must have one column. A path for several targets is the multi-task model, "
             "which sklearn.linear_model.enet_path provides."
         )
-    rows = regression_rows(None, X, y, sample_weight)
     start = np.zeros(rows.n_features) if coef_init is None else as_floats(coef_init, "coef_init")
-    if start.shape != (rows.n_features,):
+    if start.shape not in ((rows.n_features,), (*shape, rows.n_features)):
         raise ValueError(
             f"coef_init has shape {start.shape}, but X has {rows.n_features} features."
         )
     penalty = make_penalty(l1_ratio, checked_factors(penalty_factor, rows.n_features), positive)
-    problem = pose(rows, False, for_path=True)
+    problem = pose(rows.derive(one_target, 0) if shape else rows, False, for_path=True)
     grid = alpha_grid(problem, penalty, alphas, eps)
-    path = problem.path(penalty, grid, start, tol, max_iter)
+    path = problem.path(penalty, grid, start.ravel(), tol, max_iter)
     if not path.converged:
         warn_unconverged("Coordinate descent", max_iter)
-    result = grid, path.coefs.T.astype(rows.dtype, copy=False), path.gaps
+    coefs = path.coefs.T.astype(rows.dtype, copy=False)
+    result = grid, coefs[None] if shape else coefs, path.gaps
     return (*result, path.n_iters) if return_n_iter else result
 
 

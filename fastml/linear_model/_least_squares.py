@@ -7,9 +7,8 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from fastml._base import fitting
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Rows
 from fastml._iterative import IterativeEstimator
-from fastml._linear import LinearRegressor
 from fastml._params import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, VERBOSE, integer
 from fastml._solvers.descent import gradient_descent
 from fastml._solvers.least_squares.columns import Solution, about_centre
@@ -22,14 +21,11 @@ from fastml._solvers.objective import LinearFit, Loss, Objective, Penalty
 from fastml._solvers.progress import Progress
 from fastml._solvers.qr import QRFactor, qr_factor
 from fastml._typing import Array, Data
-from fastml.linear_model._objective import ObjectiveMixin
+from fastml.linear_model._regressor import SquaredLossRegressor, target_shape
 
 
-class SquaredLossRegressor(MultiOutputMixin, ObjectiveMixin, LinearRegressor):
+class SumOfSquaresRegressor(MultiOutputMixin, SquaredLossRegressor):
     """Minimises the weighted sum of squared errors, plus each target's alpha times |coef|²."""
-
-    _flattens_one_target: ClassVar[bool] = True  # whether a y of one column gives a 1-d coef_
-    fit_intercept: bool
 
     def _alphas(self, n_targets: int) -> Array:
         raise NotImplementedError
@@ -37,22 +33,11 @@ class SquaredLossRegressor(MultiOutputMixin, ObjectiveMixin, LinearRegressor):
     def _objective(self) -> Objective:
         return sum_of_squares(self._alphas(len(np.atleast_2d(self.coef_))))
 
-    def _weights(self, solution: Solution, shape: tuple[int, ...], dtype: Any) -> dict[str, Any]:
-        """``coef_`` and ``intercept_``, for a y whose rows have this shape."""
-        coef, intercept = solution.coef.T, solution.intercept
-        largest = np.abs(coef).max() + np.abs(intercept).max()
-        if not largest < np.inf:
-            raise ValueError("The coefficients are too large for float64. Rescale X or y.")
-        if largest > np.finfo(dtype).max:
-            dtype = np.float64
-        coef, intercept = np.ascontiguousarray(coef, dtype), intercept.astype(dtype)
-        if not shape or (shape == (1,) and self._flattens_one_target):
-            coef = coef[0]
-        intercept = intercept if shape else intercept[0]
-        return {"coef_": coef, "intercept_": intercept if self.fit_intercept else 0.0}
+    def _attributes(self, solution: Solution, shape: tuple[int, ...], dtype: Any) -> dict[str, Any]:
+        return self._weights(solution.coef.T, solution.intercept, shape, dtype)
 
 
-class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
+class FixedPenaltyRegressor(SumOfSquaresRegressor, IterativeEstimator):
     """What `LinearRegression` and `Ridge` share."""
 
     _rules = {
@@ -118,7 +103,7 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
             return problem.solve(alphas, self.positive, tol, max_iter, progress)
 
         def snapshot(reported: Solution | LinearFit) -> dict[str, Any]:
-            return self._weights(_as_solution(reported), shape, rows.dtype)
+            return self._attributes(_as_solution(reported), shape, rows.dtype)
 
         return self._keep(self._iterate(solve, snapshot, X, y), shape, rows.dtype)
 
@@ -187,7 +172,7 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
         return _as_solution(fit)
 
     def _keep(self, solution: Solution, shape: tuple[int, ...], dtype: np.dtype) -> Self:
-        self.__dict__.update(self._weights(solution, shape, dtype))
+        self.__dict__.update(self._attributes(solution, shape, dtype))
         self.n_iter_ = np.full(len(solution.intercept), solution.n_iter)
         self.solver_ = solution.method
         self._stream = solution.factor and {
@@ -201,15 +186,6 @@ class FixedPenaltyRegressor(SquaredLossRegressor, IterativeEstimator):
 def sum_of_squares(alphas: Array) -> Objective:
     strength = float(alphas[0]) if (alphas == alphas[0]).all() else alphas[:, None]
     return Objective(Loss("squared_error"), Penalty(l2=2 * strength), scale=2)
-
-
-def target_shape(rows: Rows) -> tuple[int, ...]:
-    """The shape of one row's y."""
-    return rows.reduce(_target_shape, merge=max)
-
-
-def _target_shape(block: Block) -> tuple[int, ...]:
-    return block.y.shape[1:]
 
 
 def _as_solution(fit: Solution | LinearFit) -> Solution:

@@ -1,6 +1,8 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastml._base import fitting
-from fastml._data.rows import Block, MemoryRows, Rows
+from fastml._data.rows import Block, MemoryRows, Rows, stack
 from fastml._data.targets import as_floats
 from fastml._ext.products import project
 from fastml._params import ARRAY_LIKE, BOOLEAN, CALLABLE, CV, NONE, instance_of, integer, one_of
@@ -327,16 +329,22 @@ class LogisticRegressionCV(LogisticModel):
             name: np.asarray(value)[test] if np.shape(value)[:1] == (n_rows,) else value
             for name, value in params.items()
         }
-        weight, scorer = params.get("sample_weight"), self._scorer()
-        model = LogisticRegression()
+        weight = params.get("sample_weight")
+        if weight is None or weight.any():
+            if self._scores_accuracy:
+                return partial(_mean_of, _correct, held_out, weight)
+            if self.scoring == "neg_log_loss":
+                return partial(_mean_of, _log_likelihoods, held_out, weight)
+        model, scorer = LogisticRegression(), self._scorer()
         model.classes_, model.n_features_in_ = self.classes_, self.n_features_in_
+        if not callable(self.scoring):  # a named scorer takes class 1 as the positive one
+            model.classes_ = np.arange(len(self.classes_))
+            held_out = _with_every_class(replace(held_out, weight=weight), model.classes_)
+            params |= {} if held_out.weight is None else {"sample_weight": held_out.weight}
 
         def score(fit: LinearFit) -> float:
-            if self._scores_accuracy and (weight is None or weight.any()):
-                correct = project(held_out.X, fit.coef, fit.intercept, None, "argmax") == held_out.y
-                return float(np.average(correct, weights=weight))
             model.coef_, model.intercept_ = fit.coef, fit.intercept
-            return float(scorer(model, held_out.X, self.classes_[held_out.y], **params))
+            return float(scorer(model, held_out.X, model.classes_[held_out.y], **params))
 
         return score
 
@@ -369,6 +377,32 @@ class LogisticRegressionCV(LogisticModel):
 
 def _at_hand(rows: Rows) -> Block:
     return rows.local("LogisticRegressionCV", "Fit and score LogisticRegression at each C")
+
+
+def _with_every_class(block: Block, codes: Array) -> Block:
+    """Scorers find the classes in y, so a missing one gets a row without weight."""
+    missing = np.setdiff1d(codes, block.y)
+    if not len(missing):
+        return block
+    weight = np.ones(block.n_rows) if block.weight is None else block.weight
+    extra = Block(block.X[np.zeros_like(missing)], missing, np.zeros(len(missing)))
+    return stack([replace(block, weight=weight), extra])
+
+
+def _mean_of(
+    per_row: Callable[[Block, LinearFit], Array], block: Block, weight: Array | None, fit: LinearFit
+) -> float:
+    return float(np.average(per_row(block, fit), weights=weight))
+
+
+def _correct(block: Block, fit: LinearFit) -> Array:
+    return project(block.X, fit.coef, fit.intercept, None, "argmax") == block.y
+
+
+def _log_likelihoods(block: Block, fit: LinearFit) -> Array:
+    """Bounded below, as in scikit-learn's log loss."""
+    logs = project(block.X, fit.coef, fit.intercept, None, "log_softmax")
+    return np.maximum(logs[np.arange(block.n_rows), block.y], np.log(np.finfo(block.X.dtype).eps))
 
 
 def _as_fit(terms: Array) -> LinearFit:

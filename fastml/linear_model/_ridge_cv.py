@@ -15,11 +15,12 @@ from fastml._params import ARRAY_LIKE, BOOLEAN, CALLABLE, CV, NONE, POSITIVE, in
 from fastml._solvers.least_squares.leave_one_out import leave_one_out
 from fastml._solvers.least_squares.problem import LeastSquares
 from fastml._typing import Array, Data
-from fastml.linear_model._least_squares import SquaredLossRegressor, target_shape
+from fastml.linear_model._least_squares import SumOfSquaresRegressor
+from fastml.linear_model._regressor import target_shape
 from fastml.linear_model._ridge import Ridge
 
 
-class RidgeCV(SquaredLossRegressor):
+class RidgeCV(SumOfSquaresRegressor):
     """:class:`Ridge` with `alpha` chosen by cross-validation, by default leave-one-out.
 
     Leave-one-out is exact, and costs about two fits however many alphas there are. It leaves
@@ -133,7 +134,7 @@ class RidgeCV(SquaredLossRegressor):
             (alpha, score) if len(best) > 1 else (alpha.item(), score.item())
         )
         solution = problem.solve(self._alphas(problem.n_targets))
-        self.__dict__.update(self._weights(solution, shape, rows.dtype))
+        self.__dict__.update(self._attributes(solution, shape, rows.dtype))
         return self
 
     def _candidates(self) -> Array:
@@ -196,7 +197,7 @@ class RidgeCV(SquaredLossRegressor):
             problem = LeastSquares(rows, n_targets, self.fit_intercept)
             for alpha in alphas:
                 solution = problem.solve(np.full(n_targets, alpha))
-                model.__dict__.update(self._weights(solution, block.y.shape[1:], np.float64))
+                model.__dict__.update(self._attributes(solution, block.y.shape[1:], np.float64))
                 scores.append(_score(scorer, model.set_params(alpha=alpha), held_out))
         if not scores:
             raise ValueError("cv gave no folds.")

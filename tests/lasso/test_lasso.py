@@ -4,6 +4,7 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, ShuffleSplit
 
@@ -190,3 +191,23 @@ def test_bad_input_is_named():
 def test_constant_target_gives_zero_coefficients():
     X, _ = make(TALL)
     assert_array_equal(LassoCV().fit(X, np.full(len(X), 3.0)).coef_, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("targets", [(), (1,), (2,)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_shapes_and_types_are_those_of_scikit_learn(rng, dtype, targets, fit_intercept):
+    X, y = make(TALL)[0].astype(dtype), rng.normal(size=(TALL[0], *targets)).astype(dtype)
+    ours, theirs = (
+        estimator(0.05, fit_intercept=fit_intercept, tol=1e-6).fit(X, y)
+        for estimator in (Lasso, linear_model.Lasso)
+    )
+    for name in "coef_", "intercept_":
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-4, strict=True)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4, strict=True)
+    assert np.shape(ours.n_iter_) == np.shape(ours.dual_gap_) == np.shape(theirs.dual_gap_)
+
+
+def test_a_path_keeps_the_axis_of_a_column_of_targets():
+    X, y = make(TALL)
+    assert_array_equal(lasso_path(X, y[:, None])[1], lasso_path(X, y)[1][None], strict=True)

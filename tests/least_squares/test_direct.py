@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from fastml import LinearRegression, Ridge
+from fastml import LinearRegression, Ridge, RidgeCV
 from fastml._ext.residuals import exact_gradient
 from tests.least_squares.oracles import noisy_plane, rational_ridge, svd_ridge
 from tests.support.layouts import LAYOUTS
@@ -86,10 +86,40 @@ def test_every_route_matches_the_svd(rng, shape, alpha, fit_intercept, dependent
     coef, intercept = svd_ridge(X, Y, alpha, weight, fit_intercept)
     model = model_for(alpha, fit_intercept=fit_intercept).fit(X, Y, weight)
     with shipping():
-        shipped = model_for(alpha, fit_intercept=fit_intercept).fit(X, Y, weight)
+        shipped = model_for(alpha, fit_intercept=fit_intercept, tol=0).fit(X, Y, weight)
     for fitted in (model, shipped):
         assert_allclose(fitted.coef_, coef, atol=1e-9)
         assert_allclose(fitted.intercept_, intercept, atol=1e-8)
+
+
+@pytest.mark.parametrize("alpha", [0, 2.5])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("units", [[1e12], [1e3, 1e8, 1e8, 1e14]])
+def test_wide_data_with_a_few_columns_in_large_units(rng, alpha, fit_intercept, units):
+    X, Y = noisy_plane(rng, 60, 400, n_targets=2)
+    sizes, weight = np.r_[units, np.ones(400 - len(units))], rng.uniform(0.5, 2, 60)
+    X *= sizes
+    model, careful = (model_for(alpha, fit_intercept=fit_intercept) for _ in range(2))
+    model.fit(X, Y, weight), careful.partial_fit(X, Y, weight)
+    with shipping():
+        shipped = model_for(alpha, fit_intercept=fit_intercept).fit(X, Y, weight)
+    assert (model.solver_, careful.solver_, shipped.solver_) == ("cholesky", "qr", "sparse_cg")
+    assert_allclose(model.coef_ * sizes, careful.coef_ * sizes, atol=1e-10)
+    assert_allclose(shipped.coef_ * sizes, careful.coef_ * sizes, atol=1e-3)
+    if not alpha:
+        assert model.rank_ == careful.rank_
+        assert_allclose(model.singular_, careful.singular_[:60], atol=1e-14 * model.singular_[0])
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_wide_rows_are_never_gathered(rng, monkeypatch, positive):
+    X, y = noisy_plane(rng, 60, 400)
+    expected = Ridge(positive=positive).fit(X, y).coef_
+    monkeypatch.delattr("fastml._solvers.least_squares.problem.qr_factor")
+    with shipping():
+        assert_allclose(Ridge(positive=positive).fit(X, y).coef_, expected, atol=1e-5)
+        with pytest.raises(TypeError, match="Ridge at a few alphas"):
+            RidgeCV().fit(X, y)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

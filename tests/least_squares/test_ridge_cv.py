@@ -24,7 +24,9 @@ def refitted_errors(X, Y, weight, rows, **params):
 
 @pytest.mark.parametrize(("n", "d"), [(20, 4), (12, 11), (10, 30), (3000, 25), (60, 400)])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-@pytest.mark.parametrize("flaw", ["none", "units", "dependent", "lone row"])
+@pytest.mark.parametrize(
+    "flaw", ["none", "units", "dependent", "lone row", "large lone row", "outlier"]
+)
 def test_leave_one_out_equals_refitting(rng, n, d, fit_intercept, flaw):
     X, Y = noisy_plane(rng, n, d, n_targets=2)
     weight = np.r_[2, 0, rng.uniform(0.5, 2, n - 2)]
@@ -34,17 +36,28 @@ def test_leave_one_out_equals_refitting(rng, n, d, fit_intercept, flaw):
         X[:, 0], X[2] = X[:, 1], X[3]
     elif flaw == "lone row":
         X[1:, 0] = 0
+    elif flaw == "large lone row":
+        X[:, 0] = 1e7 * (np.arange(n) == 0)
+    elif flaw == "outlier":
+        X[2, 1] = 99_999_999
     model = RidgeCV(ALPHAS, fit_intercept=fit_intercept, store_cv_results=True).fit(X, Y, weight)
     expected = refitted_errors(X, Y, weight, range(4), fit_intercept=fit_intercept)
     assert_allclose(model.cv_results_[:4], expected, rtol=1e-5)
     assert_allclose(model.best_score_, -model.cv_results_[weight > 0].mean(axis=(0, 1)).min())
+
+
+def test_shipped_blocks_give_the_same_score(rng):
+    X, Y = noisy_plane(rng, 3000, 25, n_targets=2)
+    X[2000, 1] = 1e9
     with shipping():
-        shipped = RidgeCV(ALPHAS, fit_intercept=fit_intercept).fit(X, Y, weight)
-    assert_allclose(shipped.best_score_, model.best_score_, rtol=1e-5)
+        shipped = RidgeCV(ALPHAS).fit(X, Y, X[:, 0] ** 2)
+    assert_allclose(shipped.best_score_, RidgeCV(ALPHAS).fit(X, Y, X[:, 0] ** 2).best_score_)
 
 
-def test_an_alphas_errors_do_not_depend_on_how_many_are_tried(rng):
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_an_alphas_errors_do_not_depend_on_how_many_are_tried(rng, unit):
     X, y = noisy_plane(rng, 60, 400)
+    X[:, 1] *= unit
     few, many = (RidgeCV(ALPHAS * n, store_cv_results=True).fit(X, y, X[:, 0] ** 2) for n in (1, 4))
     assert_allclose(many.cv_results_[:, :3], few.cv_results_)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from sklearn import config_context
+from sklearn import config_context, linear_model
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 from fastml import LogisticRegression, LogisticRegressionCV
 from tests.support.linear import labelled
@@ -78,3 +78,26 @@ def test_a_class_may_be_missing_from_a_fold():
 def test_bad_parameters(params):
     with pytest.raises(ValueError, match=r"Cs|l1_ratios|cv"):
         LogisticRegressionCV(**params).fit(*labelled(30, 2))
+
+
+@pytest.mark.filterwarnings("ignore:F-score is ill-defined")
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "neg_brier_score", "f1_macro"])
+def test_a_fold_is_scored_over_all_classes(rng, scoring):
+    X, y = rng.normal(size=(60, 3)), np.r_[2, 2, np.arange(58) % 2]
+    params = {"Cs": [1.0], "l1_ratios": [0], "scoring": scoring, "cv": KFold(3)}
+    y[30] = 2
+    ours, theirs = (
+        estimator(**params, tol=1e-9, use_legacy_attributes=False).fit(X, y).scores_
+        for estimator in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+    )
+    assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_a_named_scorer_takes_the_later_label_as_positive(rng):
+    X = rng.normal(size=(60, 3))
+    y = (X[:, 0] + rng.normal(size=60) > 0.5).astype(int)
+    scores = [
+        LogisticRegressionCV(Cs=2, scoring="f1", use_legacy_attributes=False).fit(X, labels).scores_
+        for labels in (y, y + 1, np.array(["no", "yes"])[y])
+    ]
+    assert_allclose(scores[1:], [scores[0]] * 2)

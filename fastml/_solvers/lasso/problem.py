@@ -140,6 +140,10 @@ def pose(rows: Rows, fit_intercept: bool, *, for_path: bool = False) -> Problem:
     return problem
 
 
+def one_target(block: Block, target: int) -> Block:
+    return Block(block.X, block.y[:, target].copy(), block.weight, block.start)
+
+
 def from_moments(summary: Moments, fit_intercept: bool) -> Problem:
     """The problem from the full moments of X with y as its last column."""
     scatter = normalised_scatter(summary, fit_intercept)

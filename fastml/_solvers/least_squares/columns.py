@@ -53,6 +53,14 @@ class Columns(NamedTuple):
         stored = np.sqrt(self.weight) * resolution / 2 * np.abs(self.shift[:d] + self.offset[:d])
         return stored + (INPUT_ROUNDINGS * resolution / 2 + FACTOR_NOISE) * self.norms[:d]
 
+    def bulk(self, n_rows: int) -> float:
+        """The norm of X without its n_rows / 2 largest columns, which units cannot sway much."""
+        count = self.n_features - n_rows // 2
+        if count <= 0:
+            return 0.0
+        smallest = np.partition(self.norms[: self.n_features], count - 1)[:count]
+        return float(column_norms(smallest[:, None])[0])
+
     def intercept(self, coef: Array) -> Array:
         """The best intercept for these coefficients."""
         centre = self.shift + self.offset
@@ -68,7 +76,7 @@ class Solution(NamedTuple):
     # The rest comes from direct routes without a penalty.
     residual_norms: Array | None = None  # (n_targets,)
     rank: int | None = None
-    root: Array | None = None  # in place of a factor, a square matrix with X's singular values
+    root: Array | None = None  # in place of a factor, a small matrix with X's singular values
 
     def without_factor(self) -> "Solution":
         """For a factor that is as large as the data, or that covers only some of the targets."""

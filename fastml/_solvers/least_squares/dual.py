@@ -1,4 +1,8 @@
-"""The fast route for wide data: the same equations, over rows in place of columns."""
+"""The fast route for wide data: the same equations, over rows in place of columns.
+
+A few columns in far larger units would drown the rest in the rows' products. They are left out
+of those, and their coefficients are solved for directly, by the Woodbury identity.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +14,7 @@ from fastml._data.rows import Block
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
-from fastml._solvers.least_squares.normal import DEPENDENT, REFINABLE, Cholesky
+from fastml._solvers.least_squares.normal import DEPENDENT, REFINABLE, TRUSTED, Cholesky
 from fastml._solvers.least_squares.residuals import (
     MAX_STEPS,
     PLAIN_ERROR,
@@ -21,15 +25,19 @@ from fastml._solvers.least_squares.residuals import (
 )
 from fastml._typing import Array
 
+HEAVY = 3.0  # a column's norm over `Columns.bulk`
+
 
 class RowGram(NamedTuple):
     """Z @ Z.T, where Z is the centred rows that have weight, times the roots of their weights."""
 
-    products: Array
+    products: Array  # without the heavy columns
     kept: Array  # those rows' indices
     roots: Array  # (len(kept), 1)
     # Orthonormal columns with Z.T @ null = 0. Centring makes one; with no intercept it is zero.
     null: Array
+    is_heavy: Array  # (n_features,)
+    heavy: Array  # those columns of Z
 
     def centred(self, values: Array) -> Array:
         """Values for all rows, of shape (n_rows, k), made to match Z."""
@@ -51,11 +59,14 @@ class RowGram(NamedTuple):
 
 def form_row_gram(block: Block, columns: Columns) -> RowGram:
     X, d = block.X, columns.n_features
+    shift = columns.shift[:d]
+    is_heavy = columns.norms[:d] > (HEAVY * columns.bulk(block.n_rows) or np.inf)
+    heavy = X[:, is_heavy]
     if sp.issparse(X):
-        X = shift_sparse(block, far_means(columns, sparse=True)[:d]).X
-        products = (X @ X.T).toarray()
+        X = shift_sparse(block, far_means(columns, sparse=True)[:d]).X[:, ~is_heavy]
+        products, heavy = (X @ X.T).toarray(), heavy.toarray()
     else:
-        products = row_gram(X, columns.shift[:d])
+        products = row_gram(X, shift, 1.0 - is_heavy if heavy.size else None)
     kept, roots = np.arange(block.n_rows), np.ones((block.n_rows, 1))
     if block.weight is not None:
         kept = np.flatnonzero(block.weight)
@@ -65,7 +76,18 @@ def form_row_gram(block: Block, columns: Columns) -> RowGram:
     overlap = products @ null
     overlap -= null * (null.T @ overlap) / 2
     products -= np.hstack([overlap, null]) @ np.hstack([null, overlap]).T
-    return RowGram(products, kept, roots, null)
+    gram = RowGram(products, kept, roots, null, is_heavy, heavy)
+    return gram._replace(heavy=gram.centred(heavy - shift[is_heavy]))
+
+
+def heavy_system(gram: RowGram, solved: Array) -> Cholesky | None:
+    """I + heavy.T @ solved, for solved = (products + alpha I)⁻¹ heavy. None if ill-conditioned."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        matrix = gram.heavy.T @ solved
+    if not np.isfinite(matrix).all():
+        return None
+    system = Cholesky.of(matrix, 1)
+    return system if system.condition <= TRUSTED else None
 
 
 def solve_dual(
@@ -79,9 +101,13 @@ def solve_dual(
         cholesky = Cholesky.of(gram.lifted(diagonal.mean()), 0)
     if cholesky.condition > REFINABLE or not (diagonal + alpha > 0).all():
         return None
-    noise = np.linalg.norm(columns.noise(resolution))
+    noise = np.linalg.norm(columns.noise(resolution)[~gram.is_heavy])
     if not alpha and 10 * np.sqrt(cholesky.condition) * noise > cholesky.sizes.min():
         return None
+    solved, system = cholesky.solve(gram.heavy), None
+    if solved.size and (system := heavy_system(gram, solved)) is None:
+        return None
+    condition = cholesky.condition * (1 if system is None else system.condition)
 
     shift, y_units = columns.shift[:d], or_one(columns.norms[d:])
     Y = (block.y.reshape(block.n_rows, -1) - columns.shift[d:]) / y_units
@@ -89,12 +115,17 @@ def solve_dual(
     multipliers, coef, previous = np.zeros_like(residual), np.zeros((d, Y.shape[1])), np.inf
     for _ in range(MAX_STEPS):
         change = cholesky.solve(residual)
+        heavy_coef = coef[gram.is_heavy]
+        if system is not None:
+            step = system.solve(gram.heavy.T @ (multipliers + change) - heavy_coef)
+            heavy_coef += step
+            change -= solved @ step
         change -= gram.null @ (gram.null.T @ change)
         multipliers += change
         coef += gram.combine_rows(block, columns, change)
+        coef[gram.is_heavy] = heavy_coef
         size = relative_size(change, multipliers)
-        exact = cholesky.condition <= UNREFINED or size * cholesky.condition * EPS <= PLAIN_ERROR
-        if exact or size > previous / 2:
+        if condition <= UNREFINED or size * condition * EPS <= PLAIN_ERROR or size > previous / 2:
             break
         previous = size
         residual = gram.centred(Y - project(block.X, coef.T, None, shift)) - alpha * multipliers
@@ -104,7 +135,8 @@ def solve_dual(
         return solution
     root = cholesky.upper * cholesky.sizes.T
     root -= np.dot(root @ gram.null, gram.null.T)
-    return solution._replace(rank=len(root) - int(gram.null.any(axis=0).sum()), root=root)
+    rank = len(root) - int(gram.null.any(axis=0).sum())
+    return solution._replace(rank=rank, root=np.vstack([gram.heavy.T, root]))
 
 
 def _with_dependent_rows(block: Block, gram: RowGram, columns: Columns) -> RowGram:

@@ -1,4 +1,4 @@
-"""Routes that only multiply by X, for sparse data with too many columns to factorise."""
+"""Routes that only multiply by X, for sparse or distributed data with too many columns."""
 
 import numpy as np
 from scipy import optimize
@@ -91,10 +91,13 @@ class ImplicitEquations:
         least in the plain norm if all columns that take part in a dependency share one entry.
         """
         diagonal, varies = self.diagonal, self.varies
+        n_rows = self.residuals.rows.n_rows
         if self.alpha or not varies.any():
-            return diagonal
+            # Wide data has the eigenvalue alpha many times over. Uneven entries would spread it.
+            floor = self.columns.bulk(n_rows) ** 2 / (n_rows / 2)
+            return np.maximum(diagonal, floor + self.alpha) if floor else diagonal
         tied = varies
-        is_tall = self.residuals.rows.n_rows > varies.sum()
+        is_tall = n_rows > varies.sum()
         if is_tall and diagonal[varies].max() > UNEVEN * diagonal[varies].min():
             tied = self._tied_columns()
         return np.where(tied, np.median(diagonal[tied]), diagonal) if tied.any() else diagonal

@@ -65,6 +65,11 @@ class LeastSquares:
         self.rows, self.n_targets, self.centred = rows, n_targets, centred
         self.is_wide = n <= d
 
+    @property
+    def factor_is_the_data(self) -> bool:
+        """Whether a QR factor would be no summary: neither worth keeping, nor fit to travel."""
+        return self.is_wide and self.work > TINY_WORK
+
     def solve(
         self,
         alpha: Array,
@@ -97,9 +102,11 @@ class LeastSquares:
     def _solve(
         self, alpha: float, positive: bool, tol: float, max_iter: int, progress: Progress
     ) -> Solution:
-        solution = self._solve_non_negative(alpha) if positive else self._solve_directly(alpha)
+        solution = None
+        if self.rows.in_memory or not self.factor_is_the_data:
+            solution = self._solve_non_negative(alpha) if positive else self._solve_directly(alpha)
         if solution is not None:
-            return solution.without_factor() if self.is_wide and self.work > TINY_WORK else solution
+            return solution.without_factor() if self.factor_is_the_data else solution
         if self.columns is None:
             self.rows.require_finite()
             raise ValueError("The data's values are too large or small to square. Rescale them.")
@@ -187,7 +194,7 @@ class LeastSquares:
 
     @_Summary
     def row_gram(self) -> RowGram | None:
-        if not self.rows.in_memory or self.columns is None:
+        if self.columns is None:
             return None
         with np.errstate(over="ignore"):
             trace = np.square(self.columns.norms).sum()

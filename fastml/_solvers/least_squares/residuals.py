@@ -1,15 +1,17 @@
 """Passes over the residuals, and the iterative refinement that they allow."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastml._data.rows import Block, Rows
-from fastml._ext.margins import Order, loss_pass
+from fastml._ext.margins import Order
 from fastml._ext.residuals import exact_gradient, exact_sum
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
+from fastml._solvers.loss_sums import loss_sums
 from fastml._solvers.objective import Loss
 from fastml._typing import Array
 
@@ -141,9 +143,10 @@ def far_means(columns: Columns, sparse: bool) -> Array:
 
 
 def _plain_sums(block: Block, theta: Array, pivot: Array, with_targets: bool) -> Array:
-    y = block.y if with_targets else np.zeros((block.n_rows, theta.shape[1]))
+    if not with_targets:
+        block = replace(block, y=np.zeros((block.n_rows, theta.shape[1])))
     shift = None if sp.issparse(block.X) else pivot
-    return loss_pass(block.X, y, block.weight, SQUARED_ERROR, theta, Order.GRADIENT, shift)[1]
+    return loss_sums(block, SQUARED_ERROR, theta, Order.GRADIENT, shift)[1]
 
 
 def _exact_sums(block: Block, pivot: Array, scale: Array, theta: Array) -> Array:

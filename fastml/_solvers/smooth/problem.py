@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from fastml._data.rows import Block, Rows, add_each, stack
 from fastml._ext.margins import Order, loss_pass
+from fastml._solvers.loss_sums import loss_sums
 from fastml._solvers.objective import LinearFit, Loss, Objective
 from fastml._typing import Array
 
@@ -113,7 +114,7 @@ class Problem:
         """One pass: the loss and its derivatives, without the penalty."""
         shift = None if self.rows.is_sparse else self.shift
         arguments = self.loss, theta, order, shift, self.fit_intercept, leverage
-        return self.rows.reduce(_block_sums, arguments, merge=add_each)
+        return self.rows.reduce(loss_sums, *arguments, merge=add_each)
 
     def evaluate(self, theta: Array, order: Order = Order.GRADIENT) -> Point:
         loss, loss_gradient, curvature = self.sums(theta, order)
@@ -189,10 +190,6 @@ def _shift_columns(block: Block, columns: Array, centre: Array) -> Block:
 
 def _count_stored(block: Block) -> int:
     return int(block.X.size)
-
-
-def _block_sums(block: Block, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return loss_pass(block.X, block.y, block.weight, *arguments)
 
 
 def _constant_loss(block: Block, loss: Loss, intercept: Array) -> float:

@@ -1,0 +1,30 @@
+# Sums over contiguous float64 values.
+
+from .simd cimport DOUBLE_LANES, Vec, intp, lane_sum, load, muladd, splat, store
+
+
+cdef inline double dot(const double* a, const double* b, intp n) noexcept nogil:
+    cdef Vec[double] sums[4]
+    cdef intp v, i = 0
+    for v in range(4):
+        sums[v] = splat(0.0)
+    while i + 4 * DOUBLE_LANES <= n:
+        for v in range(4):
+            sums[v] = muladd(load(a + i), load(b + i), sums[v])
+            i += DOUBLE_LANES
+    while i + DOUBLE_LANES <= n:
+        sums[0] = muladd(load(a + i), load(b + i), sums[0])
+        i += DOUBLE_LANES
+    cdef double total = lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]))
+    for i in range(i, n):
+        total += a[i] * b[i]
+    return total
+
+
+cdef inline void add_multiple(double* out, double factor, const double* a, intp n) noexcept nogil:
+    cdef intp i = 0
+    while i + DOUBLE_LANES <= n:
+        store(out + i, muladd(splat(factor), load(a + i), load(out + i)))
+        i += DOUBLE_LANES
+    for i in range(i, n):
+        out[i] += factor * a[i]

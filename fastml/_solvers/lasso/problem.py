@@ -12,8 +12,8 @@ import numpy as np
 
 from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.coordinate import Penalty
-from fastml._solvers.lasso.quadratic import ColumnQuadratic, GramQuadratic, Quadratic
-from fastml._solvers.lasso.working_set import Columns, WorkingSet, normalised_scatter
+from fastml._solvers.lasso.quadratic import GramQuadratic, Quadratic
+from fastml._solvers.lasso.working_set import Columns, SparseColumns, WorkingSet, normalised_scatter
 from fastml._solvers.moments import Moments, moments
 from fastml._solvers.progress import Progress
 from fastml._typing import Array
@@ -110,6 +110,9 @@ class Problem:
         coefs, gaps = np.empty((len(alphas), len(coef))), np.empty(len(alphas))
         n_iters, converged = [], True
         for i, alpha in enumerate(alphas.tolist()):
+            if i > 1 and alphas[i - 1] < alphas[i - 2]:
+                reach = (alphas[i - 1] - alpha) / (alphas[i - 2] - alphas[i - 1])
+                _extrapolate(coef, coefs[i - 2], min(reach, 1.0))
             n_iter = 1
             while not solver.improve(coef, alpha, GAP_PER_TOL * tol):
                 if n_iter == max_iter:
@@ -124,17 +127,17 @@ class Problem:
 def prefers_gram(rows: Rows, *, for_path: bool) -> bool:
     if rows.n_features <= GRAM_WIDTH:
         return True
-    return for_path and not rows.is_sparse and rows.n_features <= min(rows.n_rows, PATH_GRAM_WIDTH)
+    return (
+        for_path and not rows.is_sparse and rows.n_features <= min(3 * rows.n_rows, PATH_GRAM_WIDTH)
+    )
 
 
 def pose(rows: Rows, fit_intercept: bool, *, for_path: bool = False) -> Problem:
     """The problem for rows with one target."""
     if prefers_gram(rows, for_path=for_path):
         problem = from_moments(moments(rows, targets=True), fit_intercept)
-    elif rows.is_sparse and rows.in_memory:
-        problem = _from_sparse(rows.local("", ""), fit_intercept)
     else:
-        data = Columns.measure(rows, fit_intercept)
+        data = _measure(rows, fit_intercept)
         problem = Problem(partial(WorkingSet, data), data.mean, data.correlations)
     problem.underdetermined = 2 * rows.n_features > rows.n_rows
     return problem
@@ -152,22 +155,21 @@ def from_moments(summary: Moments, fit_intercept: bool) -> Problem:
     return Problem(solver, summary.mean * fit_intercept, correlations)
 
 
-def _from_sparse(block: Block, fit_intercept: bool) -> Problem:
+def _measure(rows: Rows, fit_intercept: bool) -> Columns:
+    if not (rows.is_sparse and rows.in_memory):
+        return Columns.measure(rows, fit_intercept)
+    block = rows.local("", "")
     if block.weight is not None and not block.weight.all():
-        block = block.select(block.weight.nonzero()[0])
-    data = Columns.measure(MemoryRows(block), fit_intercept)
-    columns = block.X.T.tocsr().astype(np.float64, copy=False)
-    means = data.mean[:-1].copy()
-    # Only a column with no zeros can have a mean that dwarfs its spread, and that one can be
-    # centred outright.
-    for j in np.flatnonzero(np.diff(columns.indptr) == block.n_rows):
-        columns.data[columns.indptr[j] : columns.indptr[j + 1]] -= means[j]
-        means[j] = 0
-    root = data.root_weights(block)
-    columns.data *= root[0] if block.weight is None else root[columns.indices]
-    y = (block.y - data.mean[-1]) * root
-    solver = partial(ColumnQuadratic, columns, means, data.norms, y)
-    return Problem(solver, data.mean, data.correlations)
+        rows = MemoryRows(block.select(block.weight.nonzero()[0]))
+    return SparseColumns.measure(rows, fit_intercept)
+
+
+def _extrapolate(coef: Array, before: Array, reach: float) -> None:
+    """While the signs hold, the lasso's path is a straight line."""
+    support = coef.nonzero()[0]
+    now = coef[support]
+    ahead = now + reach * (now - before[support])
+    coef[support] = np.where(np.sign(ahead) == np.sign(now), ahead, 0)
 
 
 def _feasible_copy(start: Array, penalty: Penalty) -> Array:

@@ -1,16 +1,19 @@
 """A penalised sum of squares that is at hand, as a Gram matrix or as columns.
 
 Coordinate descent finds the signs quickly and the values slowly, so each round ends with a
-Newton step on the coordinates that are nonzero.
+Newton step on the coordinates that are nonzero. Without an L2 part the Hessian is the same at
+every alpha, and once descent has proved slow an active-set method takes over the rest of a path.
 """
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dposv
 from scipy.sparse.linalg import LinearOperator, cg
 
+from fastml._ext.active_set import ActiveSet
 from fastml._ext.coordinate import ColumnDescent, Descent, GramDescent, Penalty
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
@@ -19,6 +22,7 @@ from fastml._typing import Array, Matrix
 
 DAMPING = 1e-13  # of the Hessian's diagonal, so that duplicate columns can be factorised
 MAX_DROPS = 4  # Newton steps in a round; each but the last sets a coordinate to zero
+MAX_STALLS = 3  # before the active-set method is worth its start
 CG_STEPS = 40
 MAX_FACTORISED = 2000  # columns; sparse ones only once conjugate gradients have stalled
 
@@ -29,6 +33,7 @@ class Quadratic(ABC):
     descent: Descent
     objective: float
     gap: float
+    n_stalls = 0  # rounds that descent alone has failed to finish
 
     @property
     def correlations(self) -> Array:
@@ -37,9 +42,12 @@ class Quadratic(ABC):
 
     def improve(self, coef: Array, alpha: float, rtol: float, atol: float = 0.0) -> bool:
         """One round on `coef`, in place. Returns whether ``gap <= rtol * objective + atol``."""
-        descent = self.descent
-        done = descent.descend(coef, alpha, self._epochs_per_round(), rtol, atol)
+        descent, done = self.descent, False
+        if self.n_stalls >= MAX_STALLS and self._pivots is not None:
+            done = self._pivot(self._pivots, coef, alpha, rtol, atol)
+        done = done or descent.descend(coef, alpha, self._epochs_per_round(), rtol, atol)
         if not done:
+            self.n_stalls += 1
             with serial_blas:
                 self._solve_on_support(coef, alpha)
             done = descent.descend(coef, alpha, 1, rtol, atol)
@@ -50,6 +58,31 @@ class Quadratic(ABC):
         self, coef: Array, alpha: float, rtol: float, atol: float = 0.0, max_rounds: int = 100
     ) -> bool:
         return any(self.improve(coef, alpha, rtol, atol) for _ in range(max_rounds))
+
+    @cached_property
+    def _pivots(self) -> ActiveSet | None:
+        penalty = self.descent.penalty
+        if penalty.positive or penalty.l2.any() or len(penalty.l1) > MAX_FACTORISED:
+            return None
+        gram = self._whole_gram()
+        return None if gram is None else ActiveSet(gram)
+
+    def _pivot(
+        self, pivots: ActiveSet, coef: Array, alpha: float, rtol: float, atol: float
+    ) -> bool:
+        descent = self.descent
+        descent.descend(coef, alpha, 0, 0, 0)
+        before = descent.objective
+        found = pivots.minimise(coef, -descent.correlations, alpha * descent.penalty.l1)
+        done = descent.descend(found, alpha, 0, rtol, atol)
+        if not descent.objective <= before:  # the columns depend on one another too nearly
+            self._pivots = None
+            return False
+        coef[:] = found
+        return done
+
+    @abstractmethod
+    def _whole_gram(self) -> Array | None: ...
 
     def _solve_on_support(self, coef: Array, alpha: float) -> None:
         """With signs fixed the objective is quadratic. Go to its minimum while they hold."""
@@ -87,6 +120,9 @@ class GramQuadratic(Quadratic):
         self.gram = np.ascontiguousarray(gram)
         self.descent = GramDescent(self.gram, np.ascontiguousarray(targets), energy, penalty)
 
+    def _whole_gram(self) -> Array:
+        return self.gram
+
     def _epochs_per_round(self) -> int:
         active = self.descent.n_active + 1
         newton_nanoseconds = 4e4 + 3 * active**2 + active**3 / 100
@@ -108,7 +144,12 @@ class ColumnQuadratic(Quadratic):
         self._factorise = not sp.issparse(columns)
         self.descent = ColumnDescent(columns, means, norms, y, penalty)
 
+    def _whole_gram(self) -> Array | None:
+        return None if sp.issparse(self.columns) else np.ascontiguousarray(row_gram(self.columns))
+
     def _epochs_per_round(self) -> int:
+        if self._factorise and not sp.issparse(self.columns):
+            return min(40 + len(self.norms) // 12, 3 * CG_STEPS)
         return 3 * CG_STEPS  # a step reads the columns twice, and starts threads each time
 
     def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:

@@ -1,6 +1,6 @@
 """The lasso on many columns: solve on the few that matter, then check all in one pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastml._solvers.moments import Moments, block_moments, moments
 from fastml._typing import Array
 
 FIRST_SIZE = 200
+GROWTH = 2  # new columns for each nonzero one
 GRAM_ASPECT = 4  # rows per chosen column from which their Gram matrix pays for itself
 MAX_GRAM_WIDTH = 10_000  # 800 MB
 GATHER_VALUES = 1 << 20  # chosen columns are copied this many values at a time
@@ -29,16 +30,16 @@ class Columns:
     fit_intercept: bool
     mean: Array  # of X's columns, then of y
     norms: Array
-    correlations: Array
-    energy: float
+    correlations: Array = field(init=False)
 
     @classmethod
     def measure(cls, rows: Rows, fit_intercept: bool) -> "Columns":
         summary = moments(rows, "diagonal", targets=True)
         mean, squares = summary.mean * fit_intercept, normalised_scatter(summary, fit_intercept)
-        columns = cls(rows, fit_intercept, mean, squares[:-1], np.empty(0), squares[-1])
-        columns.correlations = columns.scan(np.zeros(rows.n_features))[0]
-        return columns
+        return cls(rows, fit_intercept, mean, squares[:-1])
+
+    def __post_init__(self) -> None:
+        self.correlations = self.scan(np.zeros(self.rows.n_features))[0]
 
     def scan(self, coef: Array, restricted: Quadratic | None = None) -> tuple[Array, float]:
         """X'r and |r|² for the residual r at `coef`, which `restricted` may have at hand."""
@@ -72,6 +73,38 @@ class Columns:
             return ColumnQuadratic(columns, np.zeros(len(chosen)), self.norms[chosen], y, penalty)
         scatter = normalised_scatter(rows.reduce(_chosen_moments, chosen), self.fit_intercept)
         return GramQuadratic(scatter[:-1, :-1], scatter[-1, :-1], scatter[-1, -1], penalty)
+
+
+class SparseColumns(Columns):
+    """Sparse rows in memory, held as one weighted column-major copy; see ColumnDescent."""
+
+    def __post_init__(self) -> None:
+        block = self.rows.local("", "")
+        self.stored = stored = block.X.T.tocsr().astype(np.float64, copy=False)
+        self.means = self.mean[:-1].copy()
+        # Only a column with no zeros can have a mean that dwarfs its spread, and that one can be
+        # centred outright.
+        for j in np.flatnonzero(np.diff(stored.indptr) == block.n_rows):
+            stored.data[stored.indptr[j] : stored.indptr[j + 1]] -= self.means[j]
+            self.means[j] = 0
+        root = self.root_weights(block)
+        stored.data *= root[0] if block.weight is None else root[stored.indices]
+        self.y = (block.y - self.mean[-1]) * root
+        super().__post_init__()
+
+    def scan(self, coef: Array, restricted: Quadratic | None = None) -> tuple[Array, float]:
+        residual = (
+            restricted.descent.residual if isinstance(restricted, ColumnQuadratic) else self.y
+        )
+        mean_fit = float(np.einsum("d,d", self.means, coef))
+        correlations = project(self.stored, residual[None])[:, 0]
+        correlations += mean_fit * self.means
+        correlations[self.norms == 0] = 0
+        return correlations, max(float(np.square(residual).sum()) - mean_fit**2, 0.0)
+
+    def restrict(self, chosen: Array, penalty: Penalty) -> Quadratic:
+        means, norms = self.means[chosen], self.norms[chosen]
+        return ColumnQuadratic(self.stored[chosen], means, norms, self.y, penalty.select(chosen))
 
 
 class WorkingSet:
@@ -124,10 +157,12 @@ class WorkingSet:
             gain[coef != 0] = np.inf
             n_active = int(np.count_nonzero(coef))
             n_wanted = int(np.count_nonzero(gain > 0)) - n_active
-            n_added = min(max(FIRST_SIZE, 2 * n_active), 2 * n_wanted + n_active // 4 + 50)
+            n_added = min(max(FIRST_SIZE, GROWTH * n_active), 2 * n_wanted + n_active // 4 + 50)
             size = min(n_active + n_added, len(coef))
             self._chosen = np.sort(np.argpartition(gain, -size)[-size:])
+            n_stalls = self._restricted.n_stalls if self._restricted else 0
             self._restricted = self.columns.restrict(self._chosen, self.penalty)
+            self._restricted.n_stalls = n_stalls
         return self._restricted
 
 
@@ -153,7 +188,7 @@ def _chosen_moments(block: Block, chosen: Array) -> Moments:
 
 def _scan_block(block: Block, coef: Array, mean: Array) -> tuple[Array, float]:
     support, residual = coef.nonzero()[0], block.y - mean[-1]
-    if len(support) * GATHER_COST > len(coef) or not isinstance(block.X, np.ndarray):
+    if len(support) * GATHER_COST > len(coef) * isinstance(block.X, np.ndarray):
         residual -= project(block.X, coef[None], None, mean[:-1])[:, 0]
     elif len(support):
         for piece in _pieces(block, support):

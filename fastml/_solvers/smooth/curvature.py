@@ -113,12 +113,13 @@ class Proximal(_Matrices):
         matrix = assemble()
         require_representable(regularise(matrix, l2, DAMPING, FLAT, RIGID))
         mirror(matrix)
-        return ActiveSet(matrix, np.resize(self.problem.l1_strengths(), len(matrix)))
+        return ActiveSet(matrix)
 
     def minimum(self, point: Point) -> Array:
         """Of this quadratic model around `point`, plus the L1 penalty."""
         parts = zip(self.blocks, self._by_block(point.theta), self._by_block(point.gradient))
-        return self._joined([block.minimise(theta, gradient) for block, theta, gradient in parts])
+        l1 = np.resize(self.problem.l1_strengths(), point.theta.size // len(self.blocks))
+        return self._joined([block.minimise(start, slope, l1) for block, start, slope in parts])
 
 
 Model: TypeAlias = Diagonal | Factored | Proximal

@@ -15,6 +15,5 @@ class DualDescent:
         intercept: Array | None,
         epsilon: float,
         squared: bool,
-        seed: int,
     ) -> None: ...
     def advance(self, goals: Array, max_epochs: float) -> tuple[Array, Array, Array]: ...

@@ -12,6 +12,7 @@ cimport cython
 from libc.float cimport DBL_MIN
 from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.stdint cimport uint64_t
+from libc.string cimport memset
 
 from .matrix cimport Matrix, values_per_row
 from .simd cimport inlined, intp, prefetch
@@ -23,7 +24,9 @@ from .visits cimport (
 
 from .gram import aligned_zeros
 
-cdef double TOLERATED_SLACK = 2.5  # times the typical violation: rows with more slack drop out
+# Rows whose slack is this many times the typical violation drop out. The factor doubles after each
+# round whose gap turns out to be mostly theirs, as happens where descent is slow.
+cdef double FIRST_CAUTION = 2.5
 cdef double STIFFNESS = 0.1  # times a typical row's squared norm; more would shorten every step
 cdef intp SAMPLED_ROWS = 32  # for that norm
 
@@ -85,7 +88,7 @@ cdef class DualDescent(Job):
     cdef double[:, ::1] w, beta
     cdef double[:, :, ::1] sums
     cdef unsigned char[:, ::1] awake  # rows that the next round visits
-    cdef double[::1] b, tolerated, work_done
+    cdef double[::1] b, caution, tolerated, work_done
     cdef uint64_t[::1] seeds
     cdef intp[::1] unsolved
     cdef double stiffness, work_limit
@@ -93,7 +96,7 @@ cdef class DualDescent(Job):
 
     def __init__(
         self, X, y, const double[::1] costs, shift, const int[::1] positives, intercept,
-        double epsilon, bint squared, uint64_t seed,
+        double epsilon, bint squared,
     ):
         cdef const int[::1] codes
         cdef const double[::1] targets
@@ -115,7 +118,8 @@ cdef class DualDescent(Job):
         self.b = self.intercept = np.zeros(k)
         self.awake = np.ones((k, n), np.uint8)
         self.tolerated, self.work_done = np.zeros(k), np.zeros(k)
-        self.seeds = np.full(k, seed, np.uint64)
+        self.caution = np.full(k, FIRST_CAUTION)
+        self.seeds = np.zeros(k, np.uint64)
         if intercept is not None:
             self.intercept[:] = intercept
             # However short the rows, the multipliers must be able to move the intercept.
@@ -151,9 +155,10 @@ cdef class DualDescent(Job):
         self.goals, self.work_limit, self.n_parts = goals, max_epochs * n * row_work, 0
         self.run(k, 4 * k * n * row_work, scratch_bytes)
         self.n_parts = count_parts(n, row_work, 0)
-        self.sums = sums = np.zeros((3, k, self.n_parts))
+        self.sums = sums = np.zeros((4, k, self.n_parts))
         self.run(k * self.n_parts, k * n * row_work, scratch_bytes)
-        objective, gap, norm = sums.sum(axis=2)
+        objective, gap, norm, missed = sums.sum(axis=2)
+        np.asarray(self.caution)[unsolved[2 * missed > gap]] *= 2
         return objective + norm / 2, gap, 1 + np.asarray(self.work_done)[unsolved] / (n * row_work)
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
@@ -218,8 +223,11 @@ cdef class DualDescent(Job):
                     if self.interrupted():
                         return
             count = kept
-            tolerated = TOLERATED_SLACK * sqrt(violations / max(n_moved, 1))
+            tolerated = self.caution[k] * sqrt(violations / max(n_moved, 1))
 
+        memset(&self.awake[k, 0], 0, self.X.n_rows)
+        for position in range(count):
+            self.awake[k, order[position]] = True
         self.b[k] = base + stiffness * imbalance
         self.tolerated[k], self.work_done[k] = tolerated, work
         if stiffness:
@@ -260,7 +268,7 @@ cdef class DualDescent(Job):
         cdef const double* w = &self.w[k, 0]
         cdef const double* beta = &self.beta[k, 0]
         cdef unsigned char* awake = &self.awake[k, 0]
-        cdef double b = self.b[k], tolerated = self.tolerated[k], loss = 0, gap = 0
+        cdef double b = self.b[k], tolerated = self.tolerated[k], loss = 0, gap = 0, missed = 0
         cdef Problem problem = self.problem
         cdef Visitor visitor = self.visits(order, count, buffer)
         cdef Row row
@@ -274,7 +282,9 @@ cdef class DualDescent(Job):
             _assess(&problem, i, dot(row, w) + b, beta[i], &s)
             loss += s.loss
             gap += s.gap
+            missed += s.gap * (1 - awake[i])
             awake[i] = s.slack <= tolerated
         self.sums[0, slot, part], self.sums[1, slot, part] = loss, gap
+        self.sums[3, slot, part] = missed
         if part == 0:
             self.sums[2, slot, 0] = squared_norm(Row(w, NULL, self.X.n_cols))

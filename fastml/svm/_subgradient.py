@@ -19,6 +19,7 @@ from fastml.linear_model._objective import ObjectiveMixin
 from fastml.svm._margins import MarginsMixin
 
 HINGE = Loss("hinge")
+USUAL_EPOCHS, FEWEST_EPOCHS, ENOUGH_STEPS = 1000, 100, 3_000_000
 
 
 class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEstimator):
@@ -40,8 +41,9 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
         hinge loss plus ``‖w‖² / epochs``. It suits only small examples.
     eta : float, default=1.0
         The learning rate; under "pegasos", how far the first step moves a typical row's score.
-    epochs : int, default=1000
-        How many times each row is visited.
+    epochs : int or "auto", default="auto"
+        How many times each row is visited. "auto" is 1000; under "pegasos", beyond 3000 rows, it
+        falls in proportion to their number, down to 100.
     C : float, default=1.0
         Cost of the loss under "pegasos".
     class_weight : dict or "balanced", default=None
@@ -82,7 +84,7 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
     _rules = {
         "schedule": one_of("pegasos", "classic"),
         "eta": POSITIVE,
-        "epochs": integer(1),
+        "epochs": integer(1) | one_of("auto"),
         "C": POSITIVE,
         "class_weight": CLASS_WEIGHT,
         "random_state": RANDOM_STATE,
@@ -94,7 +96,7 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
         schedule: str = "pegasos",
         *,
         eta: float = 1.0,
-        epochs: int = 1000,
+        epochs: Any = "auto",
         C: float = 1.0,
         class_weight: dict[Any, float] | str | None = None,
         random_state: Seed = None,
@@ -132,6 +134,7 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
         block = rows.local("SubgradientSVC", "Use LinearSVC")
         picks, k = weighted_picks(block), len(self.classes_) if len(self.classes_) > 2 else 1
         block = in_weight_units(block, rows.total_weight / len(picks))
+        n_epochs = self._count_epochs(len(picks))
         if self.schedule == "classic":
             rows.require_finite()
             scaling, rule, seed, total_cost = Scaling(), classic(self.eta), None, 1.0
@@ -139,8 +142,8 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
             survey = survey_columns(block, None, peaks=False)
             scaling = choose_scaling(survey, centre=True, sparse=rows.is_sparse, floor=1.0)
             seed, total_cost = seed_from(self.random_state), self.C * rows.total_weight
-            rule = pegasos(self.eta, 1 / total_cost, scaling, self.epochs * len(picks))
-        start, stopping = State(None, np.zeros(k)), Stopping(self.epochs)
+            rule = pegasos(self.eta, 1 / total_cost, scaling, n_epochs * len(picks))
+        start, stopping = State(None, np.zeros(k)), Stopping(n_epochs)
         descent = Descent(block, picks, scaling, HINGE, rule, stopping, start, seed)
 
         def solve(progress: Progress) -> LinearFit:
@@ -152,9 +155,15 @@ class SubgradientSVC(MarginsMixin, ObjectiveMixin, LinearClassifier, IterativeEs
         self.__dict__.update(_attributes(self._iterate(solve, _attributes, X, y)))
         return self
 
+    def _count_epochs(self, n_rows: int) -> int:
+        if self.epochs != "auto":
+            return int(self.epochs)
+        enough = max(ENOUGH_STEPS // n_rows, FEWEST_EPOCHS)
+        return USUAL_EPOCHS if self.schedule == "classic" else min(enough, USUAL_EPOCHS)
+
     def _objective(self) -> Objective:
         if self.schedule == "classic":
-            return ClassicObjective(HINGE, Penalty(l2=2 / self.epochs), mean=True)
+            return ClassicObjective(HINGE, Penalty(l2=2 / self.n_iter_), mean=True)
         return Objective(HINGE, Penalty(l2=1.0), self.C)
 
 

@@ -3,21 +3,20 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastml._data.rows import Block
 from fastml._ext.column_moments import extremes
+from fastml._ext.columnwise import rescale
 from fastml._ext.products import back_project, project
 from fastml._solvers.linear_svm.problem import Problem
 from fastml._solvers.moments import block_moments
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 
 MAX_FACTORED = 4000  # columns; beyond, a factorisation takes seconds and 128 MB
 SMALL_COPY = 1 << 22  # values, below which sparse rows are made dense
-MAX_ROTATED_COPY = 1 << 25
 DENSE_ENOUGH = 0.25  # share of stored values from which dense arithmetic is faster
 THREADED_SIZE = 1 << 19  # values, from which threaded products beat NumPy's
 CG_ACCURACY = 1e-6
@@ -28,53 +27,37 @@ Solve = Callable[[Array], Array]
 
 
 class Design:
-    """Z, whose weights v give the problem's ``w = basis @ (scale * v)``.
+    """Z, whose weights v give the problem's ``w = scale * v``.
 
     Dense rows are centred. Columns are scaled down to about 1, and never up, so that neither
     they nor their penalties can overflow.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, disposable: bool = False) -> None:
+        """`disposable` allows the problem's X to be overwritten."""
         X = problem.X
         n, self.n_features = X.shape
-        self.columns: Array | slice = slice(None)
+        self.columns = used_columns(X)
         if sp.issparse(X):
-            self.columns = np.flatnonzero(np.bincount(X.indices)) if X.nnz else np.arange(1)
             X = X[:, self.columns].astype(np.float64, copy=False)
-            size = n * X.shape[1]
-            if size < max(SMALL_COPY, X.nnz / DENSE_ENOUGH) or (
-                size < MAX_ROTATED_COPY and _rotation_pays(problem, X.shape)
-            ):
+            if n * X.shape[1] < max(SMALL_COPY, X.nnz / DENSE_ENOUGH):
                 X = X.toarray()
-        self.centre, self.basis = np.zeros(X.shape[1]), None
-        if not sp.issparse(X):
-            if problem.fit_intercept:
-                self.centre = block_moments(Block(X, None, problem.cost), "diagonal").mean
-            X = np.subtract(X, self.centre, order="C")
-            if _rotation_pays(problem, X.shape):
-                X = self._rotate(X)
-        if problem.shift is not None:
-            self.centre = self.centre - problem.shift[self.columns]
-
+        self.centre = np.zeros(X.shape[1])
         if sp.issparse(X):
             peak = abs(X).max(axis=0).toarray().ravel()
-        else:
-            peak = np.abs(extremes(X)).max(axis=0)
-        self.scale = 1 / np.maximum(peak, 1)
-        self.peak = peak * self.scale
-        if sp.issparse(X):
+            self.scale = 1 / np.maximum(peak, 1)
             X.data *= self.scale[X.indices]
         else:
-            X *= self.scale
-        self.Z, self.fit_intercept = X, problem.fit_intercept
+            X = np.ascontiguousarray(X, np.float64)
+            mean = block_moments(Block(X, None, problem.cost), "diagonal").mean  # also checks X
+            self.centre = mean if problem.fit_intercept else self.centre
+            peak = np.abs(np.subtract(extremes(X), self.centre)).max(axis=0)
+            self.scale = 1 / np.maximum(peak, 1)
+            X = rescale(X, self.centre, factor=self.scale, in_place=disposable)
+        if problem.shift is not None:
+            self.centre = self.centre - problem.shift[self.columns]
+        self.Z, self.peak, self.fit_intercept = X, peak * self.scale, problem.fit_intercept
         self.is_small = not sp.issparse(X) and X.size < THREADED_SIZE
-
-    def _rotate(self, X: Array) -> Array:
-        """The optimum lies in the span of the rows, which a basis of as many vectors covers."""
-        order = np.argsort(-np.abs(X).max(axis=0))  # large columns first, so small ones survive
-        Q, R = scipy.linalg.qr(X[:, order].T, mode="economic", overwrite_a=True, check_finite=False)
-        self.basis = Q[np.argsort(order)]
-        return np.ascontiguousarray(R.T)
 
     def scores(self, v: Array) -> Array:
         """Z @ v."""
@@ -88,16 +71,15 @@ class Design:
 
     def weights(self, v: Array, intercept: float) -> tuple[Array, float]:
         """The problem's weights and intercept."""
-        w = self.scale * v if self.basis is None else self.basis @ (self.scale * v)
+        w = self.scale * v
         coef = np.zeros(self.n_features)
         coef[self.columns] = w
         return coef, intercept - float(self.centre @ w)
 
     def coordinates(self, coef: Array, intercept: float) -> tuple[Array, float]:
-        """The inverse of `weights`, as far as the design's span allows."""
+        """The inverse of `weights`."""
         w = coef[self.columns]
-        v = (w if self.basis is None else w @ self.basis) / self.scale
-        return v, intercept + float(self.centre @ w)
+        return w / self.scale, intercept + float(self.centre @ w)
 
     def newton_system(self, stiffness: Array, ridge: Array) -> tuple[Solve, Array]:
         """A solver for diag(ridge) + Σ stiffness (z - mean)(z - mean)ᵀ, and that mean.
@@ -120,9 +102,11 @@ class Design:
         return lambda b: cg(operator, b, rtol=CG_ACCURACY, maxiter=MAX_CG_STEPS, M=jacobi)[0], mean
 
 
-def _rotation_pays(problem: Problem, shape: tuple[int, int]) -> bool:
-    n, d = shape
-    return not problem.l1 and n <= MAX_FACTORED and d > min(2 * n, MAX_FACTORED)
+def used_columns(X: Matrix) -> Array:
+    """All but those of sparse X that hold nothing, and at least one."""
+    if not sp.issparse(X):
+        return np.arange(X.shape[1])
+    return np.flatnonzero(np.bincount(X.indices)) if X.nnz else np.arange(1)
 
 
 def _cholesky_solver(matrix: Array, ridge: Array) -> Solve:

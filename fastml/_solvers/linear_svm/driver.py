@@ -1,40 +1,39 @@
 """Choosing among the methods, score by score.
 
 Dual coordinate descent has cheap steps, but needs very many where columns differ in scale or C is
-large. So it runs for about as long as a second-order method would take, which then takes over.
+large. So it runs only where it has a chance, and only for about as long as a second-order method
+would take, which then takes over.
 """
 
+import math
+from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.checks import require_finite
 from fastml._ext.dual import DualDescent
 from fastml._solvers.blas import serial_blas
-from fastml._solvers.linear_svm.design import MAX_FACTORED
+from fastml._solvers.linear_svm.columns import improve_by_columns
+from fastml._solvers.linear_svm.costs import epoch_time, interior_point_time, rotation_time
 from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
-from fastml._solvers.linear_svm.working_set import improve, working_set_size
+from fastml._solvers.linear_svm.row_space import Restore, rotate
+from fastml._solvers.linear_svm.working_set import improve
 from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
 from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth import minimise
-from fastml._typing import Matrix
+from fastml._typing import Array, Matrix
 
 GAP_CUT = 0.01  # a round of descent aims at this share of the last gap
-MAX_ROUNDS = 50
-FULL_ROUNDS = 8  # rounds that miss their aim and together use up the budget
 MAX_MULTIPLIERS = 1 << 24  # of the scores that descend side by side
-
-# Rough costs in nanoseconds, of which only the ratios matter.
-VISIT, DENSE_VALUE, SPARSE_VALUE = 20.0, 0.25, 1.0
-NEWTON_STEP, MULTIPLY_ADD = 100_000.0, 0.02
-NEWTON_STEPS = 20
-FEWEST_EPOCHS = 15  # descent is not worth starting with fewer
-SMOOTH_EPOCHS = 60  # about what Newton's method costs on a squared loss
-CG_EPOCHS = 3000
-NARROW = 200  # sparse columns, up to which a Hessian is cheap
+FEWEST_EPOCHS = 12  # descent is not worth starting with fewer
+FEWEST_WIDE_EPOCHS = 30  # the same, where nearly every row stays in play
+MOST_EPOCHS = 5000  # about what conjugate gradients take, where nothing can be factored
+NARROW = 200  # columns, up to which Newton's method is the fastest on a squared loss
+PROBED_ROWS = 1000
 
 
 def fit_linear_svm(
@@ -51,27 +50,35 @@ def fit_linear_svm(
 
     The relative gap reached is `tol`, or its `relative_accuracy` for a squared loss.
     """
-    settings = {"fit_intercept": fit_intercept, "tol": tol, "progress": progress}
+
+    def newton(rows: Rows, n_scores: int, max_iter: int, progress: Progress) -> LinearFit:
+        return minimise(
+            rows, objective, n_scores,
+            fit_intercept=fit_intercept, tol=tol, max_iter=max_iter, progress=progress,
+        )  # fmt: skip
+
     squared = objective.loss.name.startswith("squared")
     is_wide = rows.n_features > (NARROW if rows.is_sparse else max(NARROW, rows.n_rows / 2))
     if squared and (objective.penalty.l1 or not (rows.in_memory and is_wide)):
-        return minimise(rows, objective, n_scores, max_iter=max_iter, **settings)
+        return newton(rows, n_scores, max_iter, progress)
 
     block = rows.local(f"The {objective.loss.name} loss", f"Use 'squared_{objective.loss.name}'")
-    run = _Run(block, objective, n_scores, fit_intercept, max_iter, progress)
-    if not objective.penalty.l1:
-        run.descend(relative_accuracy(tol) if squared else tol, squared)
-    if not squared:
-        with serial_blas:
-            run.finish(tol)
-    fit = run.fit()
-    if run.stopped or run.solved.all():
-        return fit
-    if squared and fit.n_iter < max_iter:
-        rest = minimise(rows, objective, n_scores, max_iter=max_iter - fit.n_iter, **settings)
-        return rest._replace(n_iter=fit.n_iter + rest.n_iter)
-    advice = "Increase max_iter." if fit.n_iter == max_iter else "Rounding stopped its progress."
-    warn_unconverged("The linear support vector machine", fit.n_iter, advice)
+    gap = relative_accuracy(tol) if squared else tol
+    run = _Run(block, objective, n_scores, fit_intercept, gap, max_iter, progress)
+    with serial_blas:
+        if not objective.penalty.l1:
+            run.rotate_if_wide()
+            run.descend(run.worthwhile_epochs())
+        if squared:
+            run.finish_by(newton)
+        else:
+            run.finish()
+        fit = run.fit()
+    if not fit.coef.any():  # any other result comes from passes that check X
+        require_finite(block.X)
+    if not (run.stopped or run.solved.all()):
+        advice = "Increase max_iter." if fit.n_iter == max_iter else "Rounding stopped its progress."
+        warn_unconverged("The linear support vector machine", fit.n_iter, advice)
     return fit
 
 
@@ -84,112 +91,165 @@ class _Run:
         objective: Objective,
         n_scores: int,
         fit_intercept: bool,
+        tol: float,
         max_iter: int,
         progress: Progress,
     ) -> None:
-        self.shift, self.origin = None, 0.0
-        if fit_intercept and not sp.issparse(block.X):
-            self.shift = block_moments(block, "diagonal").mean
-        else:
+        cost = np.full(block.n_rows, float(objective.scale))
+        if block.weight is not None:
+            cost *= block.weight
+        if sp.issparse(block.X) or not cost.all():
             require_finite(block.X)
-        cost = objective.scale * (np.ones(block.n_rows) if block.weight is None else block.weight)
         if not cost.all():
             block, cost = block.select(np.flatnonzero(cost)), cost[cost > 0]
         if not 0 < cost.sum() < np.inf:
             raise ValueError("C times the weights must be positive for some sample, and finite.")
-        self.X, self.y, self.cost = block.X, block.y, cost
+        self.block, self.y, self.cost, self.origin = block, block.y, cost, 0.0
         self.classify = block.y.dtype.kind == "i"
         if fit_intercept and not self.classify:
-            self.origin = float(np.median(self.y[:: len(cost) // 1000 + 1]))
+            self.origin = float(np.median(self.y[:: len(cost) // PROBED_ROWS + 1]))
             self.y = self.y - self.origin
         self.positives = np.arange(n_scores, dtype=np.int32) + (n_scores == 1)
         self.loss, self.l1 = objective.loss, bool(objective.penalty.l1)
-        self.fit_intercept, self.max_iter, self.progress = fit_intercept, max_iter, progress
+        self.squared = self.loss.name.startswith("squared")
+        self.fit_intercept, self.tol = fit_intercept, tol
+        self.max_iter, self.progress = max_iter, progress
 
-        self.coef, self.intercept = np.zeros((n_scores, block.X.shape[1])), np.zeros(n_scores)
         excess = 1 if self.classify else np.maximum(np.abs(self.y) - self.loss.epsilon, 0)
-        power = 2 if self.loss.name.startswith("squared") else 1
-        self.objectives = np.full(n_scores, (cost * excess**power).sum())
+        self.null_objective = float((cost * excess ** (1 + self.squared)).sum())
+        self.objectives = np.full(n_scores, self.null_objective)
         self.rounds, self.solved = np.zeros(n_scores, int), np.zeros(n_scores, bool)
         self.stopped = False  # by a callback
+        self.restore: Restore | None = None
+        self._start_on(block.X)
+
+    def _start_on(self, X: Matrix) -> None:
+        self.X, self.shift = X, None
+        if sp.issparse(X):
+            self.row_norm = float(np.einsum("i,i", X.data, X.data, dtype=float)) / X.shape[0]
+        else:
+            probe = X[:: X.shape[0] // PROBED_ROWS + 1]
+            moments = block_moments(Block(probe), "diagonal")
+            self.shift = moments.mean if self.fit_intercept else None
+            squares = moments.scatter if self.fit_intercept else moments.about_origin()
+            self.row_norm = float(squares.sum()) / len(probe)
+        self.coef = np.zeros((len(self.solved), X.shape[1]))
+        self.intercept = np.zeros(len(self.solved))
 
     def fit(self) -> LinearFit:
-        moved = 0 if self.shift is None else np.einsum("kd,d->k", self.coef, self.shift)
-        return LinearFit(self.coef, self.intercept + self.origin - moved, int(self.rounds.max()))
+        coef, intercept = self.coef, self.intercept + self.origin - self._moved(self.coef)
+        if self.restore is not None:
+            coef, intercept = self.restore(coef, intercept)
+        return LinearFit(coef, intercept, int(self.rounds.max()))
+
+    def _moved(self, coef: Array) -> Array | float:
+        return 0.0 if self.shift is None else coef @ self.shift
 
     def _report(self) -> None:
-        snapshot = lambda: self.fit()._replace(coef=self.coef.copy())
+        def snapshot() -> LinearFit:
+            fit = self.fit()
+            return fit._replace(coef=fit.coef.copy())
+
         self.stopped = self.progress.report(float(self.objectives.sum()), snapshot)
 
-    def descend(self, tol: float, squared: bool) -> None:
-        """Dual coordinate descent, for as long as it may pay."""
-        n_epochs = SMOOTH_EPOCHS if squared else _epochs_per_interior_point(self.X)
+    def _unsolved(self) -> Array:
+        return np.flatnonzero(~self.solved & (self.rounds < self.max_iter) & (not self.stopped))
+
+    def _epochs_in(self, time: float) -> float:
+        """How many epochs each score can run in this time for each. They share two threads."""
+        return min(time * min(len(self.solved), 2) / epoch_time(self.X), MOST_EPOCHS)
+
+    def rotate_if_wide(self) -> None:
+        """Move to the span of the rows, unless descent finishes in less time than that takes."""
+        time = rotation_time(self.X)
+        if time < math.inf:
+            n_epochs = self._epochs_in(time / len(self.solved))
+            self.descend(n_epochs if n_epochs > FEWEST_WIDE_EPOCHS else 0)
+            if len(self._unsolved()):
+                X, self.restore = rotate(self.X, self.fit_intercept, self.tol)
+                self.solved[:], self.objectives[:] = False, self.null_objective
+                self._start_on(X)
+
+    def worthwhile_epochs(self) -> float:
+        """For how long descent should be tried."""
+        n, d = self.X.shape
+        n_epochs = self._epochs_in(interior_point_time(self.X))
+        if self.squared:
+            return n_epochs if d > NARROW else 0
+        # On tall data it needs about as many epochs as a row at its bound moves its own score.
+        usual_excess = self.null_objective / float(self.cost.sum())
+        is_hopeless = 1.5 * float(self.cost.mean()) * self.row_norm > n_epochs * usual_excess
+        return 0 if is_hopeless and 1.5 * d < n and n_epochs < MOST_EPOCHS else n_epochs
+
+    def descend(self, n_epochs: float) -> None:
+        """Dual coordinate descent, for each score that is still unsolved."""
         if n_epochs < FEWEST_EPOCHS:
             return
-        X = self.X
+        X, scores = self.X, self._unsolved()
         if isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
             X = np.ascontiguousarray(X)
-        group = max(MAX_MULTIPLIERS // len(self.cost), 2)
-        for first in range(0, len(self.coef), group):
+        size = max(MAX_MULTIPLIERS // len(self.cost), 2)
+        for first in range(0, len(scores), size):
             if not self.stopped:
-                self._descend_group(X, slice(first, first + group), tol, squared, n_epochs)
+                self._descend_group(X, scores[first : first + size], n_epochs)
 
-    def _descend_group(
-        self, X: Matrix, group: slice, tol: float, squared: bool, n_epochs: float
-    ) -> None:
-        positives, intercept = self.positives[group], None
+    def _descend_group(self, X: Matrix, scores: Array, n_epochs: float) -> None:
+        positives, intercept = self.positives[scores], None
         if self.fit_intercept:
             intercept = np.zeros(len(positives))
             if self.classify:  # the mean label
                 intercept = 2 * np.bincount(self.y, self.cost, positives[-1] + 1)[positives]
                 intercept = intercept / self.cost.sum() - 1
         descent = DualDescent(
-            X, self.y, self.cost, self.shift, positives, intercept, self.loss.epsilon, squared, 0
+            X, self.y, self.cost, self.shift, positives, intercept, self.loss.epsilon, self.squared
         )
-        objectives, solved, rounds = self.objectives[group], self.solved[group], self.rounds[group]
-        gaps, spent = objectives.copy(), np.zeros(len(positives))
-        for _ in self.progress.iterations(min(self.max_iter, MAX_ROUNDS)):
-            going = ~solved & (spent < n_epochs)
-            goals = np.where(going, np.maximum(GAP_CUT * gaps, tol / 2 * objectives), np.inf)
-            found, gaps[going], epochs = descent.advance(
-                goals, max(n_epochs / FULL_ROUNDS, FEWEST_EPOCHS)
-            )
-            spent[going] += epochs
-            rounds += going
+        gaps, spent = np.full(len(scores), self.null_objective), np.zeros(len(scores))
+        going = np.ones(len(scores), bool)
+        for _ in self.progress.iterations(self.max_iter - int(self.rounds[scores].max())):
+            goals = np.maximum(GAP_CUT * gaps, self.tol / 2 * self.objectives[scores])
+            # Rounds grow, so that rows which dropped out too early do not wait long.
+            length = min(FEWEST_EPOCHS + spent.max() / 3, n_epochs - spent[going].min())
+            found, gaps[going], epochs = descent.advance(np.where(going, goals, np.inf), length)
             if not np.isfinite(found + gaps[going]).all():
                 return
-            objectives[going] = found
-            solved[:] = gaps <= tol * objectives
-            self.coef[group], self.intercept[group] = descent.coef, descent.intercept
+            spent[going] += epochs
+            moved = scores[going]
+            self.rounds[moved] += 1
+            self.objectives[moved], self.solved[moved] = found, gaps[going] <= self.tol * found
+            for slot, k in zip(np.flatnonzero(going), moved):
+                self.coef[k], self.intercept[k] = descent.coef[slot], descent.intercept[slot]
             self._report()
-            if self.stopped or (solved | (spent >= n_epochs)).all():
+            going = ~self.solved[scores] & (spent < n_epochs)
+            if self.stopped or not going.any():
                 return
 
-    def finish(self, tol: float) -> None:
+    def finish(self) -> None:
         """The interior-point method, for each score that is still unsolved."""
-        for k in np.flatnonzero(~self.solved):
+        for k in self._unsolved():
             if self.classify:
                 hinges = class_hinges(self.y == self.positives[k])
             else:
                 hinges = tube_hinges(self.y, self.loss.epsilon)
             problem = Problem(self.X, *hinges, self.cost, self.shift, self.fit_intercept, self.l1)
-            for solution in islice(improve(problem, tol), self.max_iter - self.rounds[k]):
+            solutions = (improve_by_columns if self.l1 else improve)(problem, self.tol)
+            for solution in islice(solutions, self.max_iter - self.rounds[k]):
                 self.rounds[k] += 1
-                self.solved[k] = solution.is_within(tol)
+                self.solved[k] = solution.is_within(self.tol)
                 if self.solved[k] or solution.objective < self.objectives[k]:
                     self.coef[k], self.intercept[k], self.objectives[k] = solution[:3]
                 self._report()
                 if self.stopped:
                     return
 
-
-def _epochs_per_interior_point(X: Matrix) -> float:
-    n, d = X.shape
-    value_cost = SPARSE_VALUE * X.nnz / n if sp.issparse(X) else DENSE_VALUE * d
-    size = working_set_size(n, d)
-    order = min(size, d)
-    if order > MAX_FACTORED:
-        return CG_EPOCHS
-    step = NEWTON_STEP + size * (2 * VISIT + 3 * DENSE_VALUE * order)
-    step += MULTIPLY_ADD * order**2 * (size / 2 + d)
-    return min(NEWTON_STEPS * step / (n * (VISIT + value_cost)), CG_EPOCHS)
+    def finish_by(self, newton: Callable[[Rows, int, int, Progress], LinearFit]) -> None:
+        """Newton's method, which gives its own warnings, for each score that is still unsolved."""
+        for k in self._unsolved():
+            y = (self.y == self.positives[k]).astype(np.int32) if self.classify else self.y
+            rows, progress = MemoryRows(Block(self.X, y, self.block.weight)), Progress()
+            fit = newton(rows, 1, self.max_iter - int(self.rounds[k]), progress)
+            self.coef[k], self.intercept[k] = fit.coef[0], (fit.intercept + self._moved(fit.coef))[0]
+            self.objectives[k], self.solved[k] = progress.losses[-1], True
+            self.rounds[k] += fit.n_iter
+            self._report()
+            if self.stopped:
+                return

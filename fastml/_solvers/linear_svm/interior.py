@@ -1,52 +1,52 @@
 """Mehrotra's predictor-corrector interior-point method for a sum of hinges.
 
-Each hinge has a share a in (0, 1) of its cost as multiplier, and its shortfall is split into
-loss - surplus, both positive. The method follows a * surplus = (1 - a) * loss = μ / cost to μ = 0.
 It takes a few dozen Newton steps whatever the units of the columns or the size of the costs.
+``_ext/barrier.pyx`` describes its variables.
 """
 
+import math
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
+from fastml._ext.barrier import Hinges
 from fastml._solvers.linear_svm.design import Design
 from fastml._solvers.linear_svm.problem import ROUNDING, Problem, Solution
 from fastml._typing import Array
 
 MAX_STEPS = 300  # separable rows at a scale of 1e150 need μ to fall by 300 digits
+WORTH_CHECKING = 4  # times the tolerance: the path's own gap overstates the true one
 MAX_STALLS = 10  # steps that only centre, before rounding gets the blame
-TO_BOUNDARY = 0.995  # of the longest step that stays inside
+L1_DEPTH = 1e-4  # of the usual last μ: weights that belong at zero must get so near it
 # The bound holds for columns that differ from the given ones by this share of their largest
 # value. Without that, rounding in multipliers @ X would swamp it wherever X is huge.
 BACKWARD_ERROR = 1e-12
 
 
-class Direction(NamedTuple):
-    v: Array
-    intercept: float
-    dual: Array  # these two are relative changes, which cannot overflow
-    slack: Array
+def interior_point(
+    problem: Problem, tol: float, start: Solution | None = None, disposable: bool = False
+) -> Solution:
+    """The optimum to a relative gap of `tol`, or else the best point reached.
 
-    def reach(self) -> float:
-        """The longest step, up to 1, that stays inside."""
-        return float(TO_BOUNDARY / max(-self.dual.min(), -self.slack.min(), TO_BOUNDARY))
-
-
-def interior_point(problem: Problem, tol: float, start: Solution | None = None) -> Solution:
-    """The optimum to a relative gap of `tol`, or else the best point reached."""
+    `disposable` allows the problem's X to be overwritten.
+    """
     if flat := problem.flat_solution():
         return flat
-    path = _Path(problem, start)
+    path = _Path(problem, Design(problem, disposable), start)
     best, stalls = path.solution(), 0
+    depth = max(tol / 4 * (L1_DEPTH if problem.l1 else 1), ROUNDING)
     with suppress(FloatingPointError), np.errstate(over="raise", divide="raise", invalid="raise"):
         for _ in range(MAX_STEPS):
             if best.is_within(tol) or stalls == MAX_STALLS:
                 break
             # Near the goal, steps only centre. They are then whole, and clear every residual.
-            floor = max(tol / 4, ROUNDING) * best.objective
+            floor = depth * min(best.objective, path.objective)
             path.step(floor)
-            stalls += path.complementarity() < 2 * floor
+            stalls += path.gap < 2 * floor
+            if path.gap < max(WORTH_CHECKING * tol * path.objective, 2 * floor):
+                best = _better(best, path.solution())
+    if not best.is_within(tol):
+        with np.errstate(all="ignore"):
             best = _better(best, path.solution())
     coef, intercept = path.design.weights(best.coef, best.intercept)
     return best._replace(coef=coef, intercept=intercept)
@@ -62,9 +62,8 @@ def _better(old: Solution, new: Solution) -> Solution:
 class _Path:
     """Hinges are flattened: those of the rows, then under L1 two on each weight, for |v|."""
 
-    def __init__(self, problem: Problem, start: Solution | None) -> None:
-        self.problem = problem
-        self.design = design = Design(problem)
+    def __init__(self, problem: Problem, design: Design, start: Solution | None) -> None:
+        self.problem, self.design = problem, design
         self.n_row_hinges, d = problem.sign.size, len(design.scale)
         self.ridge = np.zeros(d) if problem.l1 else design.scale**2
         self.sign, self.threshold = problem.sign.ravel(), problem.threshold.ravel()
@@ -77,17 +76,20 @@ class _Path:
         self.v, self.intercept = np.zeros(d), 0.0
         if start is not None:
             self.v, self.intercept = design.coordinates(start.coef, start.intercept)
-        self.shortfall = self.threshold - self._lift(self.v, self.intercept)
+        self.hinges = hinges = Hinges(self.sign, self.cost)
+        hinges.shortfall[:] = shortfall = self._shortfall(self.v)
         # The point on the central path that has these shortfalls. Its μ is a typical row's loss.
         typical = slice(0, self.n_row_hinges, self.n_row_hinges // 256 + 1)
-        size = np.abs(self.shortfall[typical]).mean() or np.abs(self.shortfall).mean() or 1.0
-        width = size * np.median(self.cost[typical]) / self.cost
-        larger = (np.hypot(self.shortfall, 2 * width) + np.abs(self.shortfall)) / 2
+        size = np.abs(shortfall[typical]).mean() or np.abs(shortfall).mean() or 1.0
+        width = np.median(self.cost[typical]) / self.cost
+        half = shortfall / (2 * size)
+        larger = np.sqrt(half * half + width * width) + np.abs(half)
         pair = np.array([larger, width * (width / larger)])
-        self.slack = width + np.where(self.shortfall < 0, pair, pair[::-1])  # surplus, loss
-        self.dual = width / self.slack  # a, 1 - a
+        slack = width + np.where(shortfall < 0, pair, pair[::-1])
+        hinges.slack[:], hinges.dual[:] = size * slack, width / slack
         if problem.fit_intercept:
-            self._balance(*self.dual[:, : self.n_row_hinges])
+            self._balance(*hinges.dual[:, : self.n_row_hinges])
+        self._linearise()
 
     def _balance(self, share: Array, rest: Array) -> None:
         """Make the rows' multipliers sum to zero. Newton's steps keep them so."""
@@ -97,13 +99,16 @@ class _Path:
         rest += share * (1 - kept)
         share *= kept
 
-    def _lift(self, v: Array, intercept: float) -> Array:
-        """Each hinge's signed score."""
-        parts = [self.design.scores(v) + intercept] * len(self.problem.sign) + [
-            v,
-            v,
-        ] * self.problem.l1
-        return self.sign * (np.concatenate(parts) if len(parts) > 1 else parts[0])
+    def _scores(self, v: Array, intercept: float, out: Array) -> Array:
+        """Each hinge's score."""
+        rows = out[: self.n_row_hinges].reshape(self.problem.sign.shape)
+        np.add(self.design.scores(v), intercept, out=rows)
+        if self.problem.l1:
+            out[self.n_row_hinges :].reshape(2, -1)[:] = v
+        return out
+
+    def _shortfall(self, v: Array) -> Array:
+        return self.threshold - self.sign * self._scores(v, self.intercept, np.empty(len(self.sign)))
 
     def _gather(self, values: Array) -> tuple[Array, Array | float]:
         """The sums over the hinges of each row, and of each weight."""
@@ -112,47 +117,45 @@ class _Path:
             rows = rows.reshape(self.problem.sign.shape).sum(axis=0)
         return rows, weights.reshape(2, -1).sum(axis=0) if self.problem.l1 else 0.0
 
-    def complementarity(self) -> float:
-        """The duality gap, once no residual is left."""
-        return float(((self.dual * self.slack) @ self.cost).sum())
+    def _linearise(self) -> None:
+        """Also sets `gap` and `objective`, which are estimates."""
+        self.gap, loss = self.hinges.linearise()
+        self.objective = loss + float((self.ridge * self.v) @ self.v) / 2
 
     def step(self, floor: float) -> None:
-        """One Newton step, which aims at a complementarity no lower than `floor`."""
-        dual, slack, cost = self.dual, self.slack, self.cost
-        response = dual[::-1] / (slack[0] * dual[1] + slack[1] * dual[0])
-        response[1] *= -1  # of dual, relatively, to a unit of shortfall
-        stiffness = cost * dual[0] * response[0]
-        row_stiffness, weight_stiffness = self._gather(stiffness)
+        """One Newton step, which aims at a gap no lower than `floor`."""
+        hinges, gap = self.hinges, self.gap
+        row_stiffness, weight_stiffness = self._gather(hinges.stiffness)
+        total_stiffness, penalty_pull = row_stiffness.sum(), self.ridge * self.v
+        if not (0 < gap < math.inf and 0 < total_stiffness < math.inf):
+            raise FloatingPointError
         solve, mean = self.design.newton_system(row_stiffness, self.ridge + weight_stiffness)
 
-        def direction(aim: Array | None) -> Direction:
-            """Towards multiplying dual * slack by `aim`; None stands for zero."""
-            excess = self.shortfall
-            if aim is not None:
-                excess = excess + aim[0] * slack[0] - aim[1] * slack[1]
-            pull, weight_pull = self._gather(self.sign * (cost * dual[0] + stiffness * excess))
+        def direction(aimed_gap: float, corrected: bool) -> tuple[Array, float, float, float]:
+            hinges.aim(aimed_gap / (2 * len(self.sign)), corrected)
+            pull, weight_pull = self._gather(hinges.exchange)
             total = pull.sum() if self.problem.fit_intercept else 0.0
-            v = solve(self.design.pull(pull) - total * mean + weight_pull - self.ridge * self.v)
-            intercept = total / row_stiffness.sum() - mean @ v
-            change = response * (excess - self._lift(v, intercept))
-            return Direction(v, intercept, change, (-1 if aim is None else aim - 1) - change)
+            v = solve(self.design.pull(pull) - total * mean + (weight_pull - penalty_pull))
+            intercept = total / total_stiffness - mean @ v
+            if not math.isfinite(intercept):
+                raise FloatingPointError
+            self._scores(v, intercept, hinges.exchange)
+            return v, intercept, *hinges.respond()
 
-        products = dual * slack * cost
-        now, predictor = products.sum(), direction(None)
-        length, second_order = predictor.reach(), predictor.dual * predictor.slack
-        kept = 1 - length + length**2 * np.vdot(products, second_order) / now
-        aim = max(now * kept**3, floor) / products.size / products
-        move = direction(aim - second_order if now > 2 * floor else aim)
-        length = move.reach()
-        self.v, self.intercept = self.v + length * move.v, self.intercept + length * move.intercept
-        dual *= 1 + length * move.dual
-        slack *= 1 + length * move.slack
-        self.shortfall = self.threshold - self._lift(self.v, self.intercept)
+        aimed_gap, corrected = floor, gap > 2 * floor
+        if corrected:
+            *_, length, bend = direction(0.0, False)
+            kept = min(1 - length + length * length * bend / gap, 1.0)
+            aimed_gap = max(gap * kept**3, floor)
+        v, intercept, length, _ = direction(aimed_gap, corrected)
+        self.v, self.intercept = self.v + length * v, self.intercept + length * intercept
+        hinges.move(length)
+        self._linearise()
 
     def solution(self) -> Solution:
         """The current point in the design's coordinates, and what its multipliers prove."""
-        problem, design, v, shortfall = self.problem, self.design, self.v, self.shortfall
-        force = self.cost * self.dual[0]
+        problem, design, v = self.problem, self.design, self.v
+        force = self.cost * self.hinges.dual[0]
         multipliers, weight_pull = self._gather(self.sign * force)
         slop = BACKWARD_ERROR * force[: self.n_row_hinges].sum() * design.peak
         pull = np.maximum(np.abs(design.pull(multipliers)) - slop, 0) / design.scale
@@ -162,10 +165,9 @@ class _Path:
                 excess = max(1.0, pull.max())
                 bound, multipliers = bound / excess, multipliers / excess
                 v = self._sparse_weights(weight_pull)
-                shortfall = self.threshold - self._lift(v, self.intercept)
             else:
                 bound -= pull @ pull / 2
-            shortfalls = shortfall[: self.n_row_hinges].reshape(problem.sign.shape)
+            shortfalls = self._shortfall(v)[: self.n_row_hinges].reshape(problem.sign.shape)
             objective = problem.objective(design.scale * v, shortfalls)
         bound += problem.rounding(shortfalls)
         return Solution(v, self.intercept, objective, float(bound), multipliers)

@@ -15,7 +15,7 @@ from fastml._data.rows import Block, stack
 from fastml._solvers.linear_svm.interior import interior_point
 from fastml._solvers.linear_svm.problem import Problem, Solution, class_hinges
 from fastml._solvers.moments import block_moments
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 
 THINNING = 8  # rows for each one in the sample
 # A sample of m rows misplaces about n * sqrt(d / m) of all n. This many times that are kept.
@@ -46,7 +46,7 @@ def improve(problem: Problem, tol: float) -> Iterator[Solution]:
     violated, inside = shortfalls > 0, _nearest(shortfalls, size)
     while 2 * np.count_nonzero(inside) < n_rows:
         small, spread = _merge(problem, violated, inside)
-        found = interior_point(small, SLACK_SHARE * tol, best)
+        found = interior_point(small, SLACK_SHARE * tol, best, disposable=True)
         shortfalls = problem.shortfalls(found.coef, found.intercept)
         found = found._replace(
             objective=problem.objective(found.coef, shortfalls),
@@ -69,6 +69,11 @@ def _nearest(shortfalls: Array, count: int) -> Array:
     return distance <= np.partition(distance[::stride], count // stride)[count // stride]
 
 
+def _take(X: Matrix, rows: Array) -> Matrix:
+    is_plain = isinstance(X, np.ndarray) and X.flags.c_contiguous  # or `take` would copy it all
+    return X.take(rows, axis=0) if is_plain else X[rows]
+
+
 def _sample(problem: Problem) -> Problem:
     """Rows at random from each class, a rare one whole, with the class's total cost."""
     rng, picks, costs = np.random.default_rng(0), [], []
@@ -81,7 +86,7 @@ def _sample(problem: Problem) -> Problem:
             costs.append(cost * (problem.cost[members].sum() / cost.sum()))
     rows = np.concatenate(picks)
     return problem._replace(
-        X=problem.X[rows],
+        X=_take(problem.X, rows),
         sign=problem.sign[:, rows],
         threshold=problem.threshold[:, rows],
         cost=np.concatenate(costs),
@@ -103,7 +108,7 @@ def _merge(
     if sp.issparse(X):
         X = stack([X[picks], sp.csr_array(means)])
     else:
-        X = X[np.concatenate([picks, sides])].astype(np.float64, copy=False)
+        X = _take(X, np.concatenate([picks, sides])).astype(np.float64, copy=False)
         X -= shift
         X[len(picks) :] = means
 

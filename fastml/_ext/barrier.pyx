@@ -1,0 +1,143 @@
+"""The arithmetic of an interior-point step that is done hinge by hinge.
+
+A hinge has a share a in (0, 1) of its cost as multiplier, and its shortfall is split into
+loss - surplus, both positive. On the central path, cost * a * surplus = cost * (1 - a) * loss = μ.
+Changes are relative to the values that they change, so they cannot overflow.
+"""
+
+cimport cython
+
+from .simd cimport (
+    DOUBLE_LANES, Vec, inlined, intp, keep_first, lane_min, lane_sum, load, muladd, round_up, splat,
+    store, vmax, vmin,
+)
+
+from .gram import aligned_zeros
+
+cdef double TO_BOUNDARY = 0.995  # of the longest step that stays inside
+
+# The rows of the table. Those that take two hold a and surplus first, then 1 - a and loss.
+cdef enum:
+    SIGN = 0
+    COST = 1
+    SHORTFALL = 2
+    STIFFNESS = 3
+    EXCHANGE = 4
+    RESPONSE = 5  # 1 / (surplus * (1 - a) + loss * a)
+    DUAL = 6
+    SLACK = 8
+    DUAL_CHANGE = 10
+    SLACK_CHANGE = 12
+    AIM = 14  # the factor by which the step should multiply dual * slack
+    N_ROWS = 16
+
+
+@cython.final
+cdef class Hinges:
+    """A step is `linearise`, then `aim` and `respond` for each direction tried, then `move`.
+
+    The attributes are views, in which the caller sets the start. `exchange` carries forces out of
+    `aim`, and the change of each hinge's score into `respond`.
+    """
+
+    cdef readonly object shortfall, dual, slack, stiffness, exchange
+    cdef double[:, ::1] table
+    cdef intp count
+
+    def __init__(self, sign, cost):
+        self.count = len(sign)
+        # An odd number of cache lines, so that the rows fall into different sets.
+        self.table = padded = aligned_zeros((N_ROWS, round_up(self.count, 8) | 8))
+        rows = padded[:, : self.count]
+        rows[SIGN], rows[COST] = sign, cost
+        self.shortfall, self.stiffness = rows[SHORTFALL], rows[STIFFNESS]
+        self.exchange = rows[EXCHANGE]
+        self.dual, self.slack = rows[DUAL : DUAL + 2], rows[SLACK : SLACK + 2]
+
+    cdef inline Vec[double] get(self, int row, intp j) noexcept nogil:
+        return load(&self.table[row, j])
+
+    cdef inline inlined put(self, int row, intp j, Vec[double] values) noexcept nogil:
+        store(&self.table[row, j], values)
+
+    cdef inline Vec[double] real_ones(self, Vec[double] values, intp j) noexcept nogil:
+        """Zero in the padding, whose arithmetic is garbage."""
+        return values if j + DOUBLE_LANES <= self.count else keep_first(values, self.count - j)
+
+    def linearise(self):
+        """Set `stiffness`: by how much each multiplier grows with its shortfall.
+
+        Returns the sum of cost * dual * slack, which is the duality gap once no residual is left,
+        and the sum of cost * max(shortfall, 0).
+        """
+        cdef Vec[double] a, rest, surplus, loss, cost, response, zero = splat(0.0)
+        cdef Vec[double] gap = zero, total = zero
+        cdef intp j
+        for j from 0 <= j < self.count by DOUBLE_LANES:
+            a, rest, cost = self.get(DUAL, j), self.get(DUAL + 1, j), self.get(COST, j)
+            surplus, loss = self.get(SLACK, j), self.get(SLACK + 1, j)
+            response = splat(1.0) / muladd(surplus, rest, loss * a)
+            self.put(RESPONSE, j, response)
+            self.put(STIFFNESS, j, cost * a * (rest * response))
+            gap = gap + self.real_ones(cost * muladd(a, surplus, rest * loss), j)
+            total = total + self.real_ones(cost * vmax(zero, self.get(SHORTFALL, j)), j)
+        return lane_sum(gap), lane_sum(total)
+
+    def aim(self, double mu, bint corrected):
+        """Put in `exchange` the signed multipliers that μ asks for, were no score to change.
+
+        `corrected` allows for the second-order error of the direction last tried.
+        """
+        cdef Vec[double] cost, aim, force
+        cdef intp j
+        cdef int side
+        for j from 0 <= j < self.count by DOUBLE_LANES:
+            cost = self.get(COST, j)
+            for side in range(2):
+                aim = splat(0.0)
+                if mu:
+                    aim = splat(mu) / (cost * self.get(DUAL + side, j) * self.get(SLACK + side, j))
+                if corrected:
+                    aim = aim - self.get(DUAL_CHANGE + side, j) * self.get(SLACK_CHANGE + side, j)
+                self.put(AIM + side, j, aim)
+            force = muladd(self.get(STIFFNESS, j), self.excess(j), cost * self.get(DUAL, j))
+            self.put(EXCHANGE, j, self.get(SIGN, j) * force)
+
+    cdef inline Vec[double] excess(self, intp j) noexcept nogil:
+        return (
+            muladd(self.get(AIM, j), self.get(SLACK, j), self.get(SHORTFALL, j))
+            - self.get(AIM + 1, j) * self.get(SLACK + 1, j)
+        )
+
+    def respond(self):
+        """Complete the direction in which the scores change by `exchange`.
+
+        Returns the longest step, up to 1, that stays inside; and the second-order term of the gap.
+        """
+        cdef Vec[double] left, dual, slack, product, lowest = splat(-TO_BOUNDARY), bend = splat(0.0)
+        cdef intp j
+        cdef int side
+        for j from 0 <= j < self.count by DOUBLE_LANES:
+            left = self.excess(j) - self.get(SIGN, j) * self.get(EXCHANGE, j)
+            for side in range(2):
+                dual = self.get(DUAL + 1 - side, j) * self.get(RESPONSE, j)
+                dual = dual * (-left if side else left)
+                slack = self.get(AIM + side, j) - splat(1.0) - dual
+                self.put(DUAL_CHANGE + side, j, dual)
+                self.put(SLACK_CHANGE + side, j, slack)
+                lowest = vmin(lowest, self.real_ones(vmin(dual, slack), j))
+                product = self.get(COST, j) * self.get(DUAL + side, j) * self.get(SLACK + side, j)
+                bend = bend + self.real_ones(product * dual * slack, j)
+        return -TO_BOUNDARY / lane_min(lowest), lane_sum(bend)
+
+    def move(self, double length):
+        """Go this far in the direction last tried."""
+        cdef Vec[double] step = splat(length), one = splat(1.0), change
+        cdef intp j
+        cdef int row
+        for j from 0 <= j < self.count by DOUBLE_LANES:
+            change = step * self.get(SIGN, j) * self.get(EXCHANGE, j)
+            self.put(SHORTFALL, j, self.get(SHORTFALL, j) - change)
+            for row in range(4):
+                change = muladd(step, self.get(DUAL_CHANGE + row, j), one)
+                self.put(DUAL + row, j, self.get(DUAL + row, j) * change)

@@ -1,0 +1,57 @@
+"""Fewer rows than columns: under an L2 penalty the optimum lies in the span of the rows.
+
+Coordinates in an orthonormal basis of that span keep every score and every weight vector's length.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.linalg.lapack import dpocon, dpotrf
+
+from fastml._ext.gram import row_gram
+from fastml._ext.products import back_project
+from fastml._solvers.linear_svm.design import used_columns
+from fastml._solvers.linear_svm.problem import ROUNDING
+from fastml._typing import Array, Matrix
+
+Restore = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def rotate(X: Matrix, fit_intercept: bool, tol: float) -> tuple[Array, Restore]:
+    """The rows' coordinates, and a function that turns a fit on them into a fit on X."""
+    n_features, columns = X.shape[1], used_columns(X)
+    if sp.issparse(X):
+        X = X[:, columns].toarray()
+    # An intercept lets the first row be the origin. That leaves the others independent.
+    first = int(fit_intercept)
+    origin = X[0].astype(np.float64) if fit_intercept else np.zeros(X.shape[1])
+    spanning, expand = _by_gram(X[first:], origin, tol) or _by_qr(X[first:] - origin)
+
+    def restore(coef: Array, intercept: Array) -> tuple[Array, Array]:
+        narrow, wide = expand(coef), np.zeros((len(coef), n_features))
+        wide[:, columns] = narrow
+        return wide, intercept - narrow @ origin
+
+    return np.vstack([np.zeros((first, spanning.shape[1])), spanning]), restore
+
+
+def _by_gram(X: Array, origin: Array, tol: float) -> tuple[Array, Callable[[Array], Array]] | None:
+    """Several times faster, but it squares the condition number. None if `tol` forbids that."""
+    gram = row_gram(X, origin)
+    factor, failed = dpotrf(gram, lower=True)
+    if failed or dpocon(factor, np.abs(gram).sum(axis=0).max(), uplo="L")[0] * tol < ROUNDING:
+        return None
+
+    def expand(coef: Array) -> Array:
+        shares = scipy.linalg.solve_triangular(factor, coef.T, trans="T", lower=True)
+        return back_project(X, shares, origin)
+
+    return factor, expand
+
+
+def _by_qr(X: Array) -> tuple[Array, Callable[[Array], Array]]:
+    order = np.argsort(-np.abs(X).max(axis=0))  # large columns first, so small ones survive
+    Q, R = scipy.linalg.qr(X[:, order].T, mode="economic", overwrite_a=True, check_finite=False)
+    return R.T, lambda coef: (coef @ Q.T)[:, np.argsort(order)]

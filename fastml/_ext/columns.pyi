@@ -1,5 +1,6 @@
 from fastml._typing import Array
 
+def aligned_empty(n_lines: int, length: int) -> Array: ...
 def take_columns(
     X: Array, chosen: Array, shift: Array | None = None, row_scale: Array | None = None
 ) -> Array: ...

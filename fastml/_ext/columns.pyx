@@ -3,7 +3,7 @@
 import numpy as np
 
 from .matrix cimport Matrix, as_matrix
-from .simd cimport ceil_div, intp, prefetch, stored
+from .simd cimport ceil_div, intp, prefetch, round_up, stored
 from .threads cimport Job
 
 cdef enum:
@@ -16,7 +16,7 @@ cdef class _Gather(Job):
     cdef Matrix X
     cdef const intp[::1] chosen
     cdef const double[::1] shift, row_scale
-    cdef double[:, ::1] out
+    cdef double[:, :] out
     cdef intp height
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
@@ -43,8 +43,16 @@ cdef void _gather(_Gather job, const stored* x, intp start) noexcept nogil:
             out[i] = (column[i * X.row_stride] - shift) * scale[i]
 
 
+def aligned_empty(intp n_lines, intp length):
+    """Float64 lines that each start a cache line, so that no vector straddles two."""
+    cdef intp pitch = round_up(length, 8)
+    cdef double[::1] memory = np.empty(n_lines * pitch + 8)
+    cdef intp first = (-<intp>&memory[0] & 63) // 8
+    return memory.base[first : first + n_lines * pitch].reshape(n_lines, pitch)[:, :length]
+
+
 def take_columns(X, chosen, shift=None, row_scale=None):
-    """``(X[:, chosen] - shift).T * row_scale``, as a C-ordered float64 array."""
+    """``(X[:, chosen] - shift).T * row_scale``, in float64, with each line contiguous."""
     cdef _Gather job = _Gather()
     job.X, job.chosen = as_matrix(X), chosen
     cdef intp n = job.X.n_rows, m = len(chosen)
@@ -54,7 +62,7 @@ def take_columns(X, chosen, shift=None, row_scale=None):
         raise ValueError("Expected dense X, a shift for each column and a scale for each row.")
     if chosen.min() < 0 or chosen.max() >= job.X.n_cols:
         raise IndexError(f"Columns must lie in [0, {job.X.n_cols}).")
-    job.out = out = np.empty((m, n))
+    job.out = out = aligned_empty(m, n)
     job.height = FORTRAN_HEIGHT if job.X.row_stride == 1 else C_ORDER_HEIGHT
     job.run(ceil_div(n, job.height), 8.0 * n * m)
     return out

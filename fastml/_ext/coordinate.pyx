@@ -12,6 +12,8 @@ from .simd cimport intp
 from .threads cimport Job
 from .vectors cimport add_multiple, dot
 
+from .columns import aligned_empty
+
 # An unpenalised coordinate has no dual bound. Its share of the gap is what a step along it
 # would gain, times this allowance for correlation with the others.
 cdef double FREE_CONDITION = 1e6
@@ -138,7 +140,7 @@ cdef class Descent(Job):
 
     def __init__(self, norms, Penalty penalty):
         self.norms, self.size, self.penalty = norms, len(norms), penalty
-        self._correlations = self.correlations = np.empty(self.size)
+        self._correlations = self.correlations = aligned_empty(1, self.size)[0]
         self.active, self.steps = np.empty(self.size, np.intp), np.empty((STEPS, self.size))
         if len(penalty.l1) != self.size:
             raise ValueError("Expected one penalty weight per coordinate.")
@@ -295,7 +297,7 @@ cdef class ColumnDescent(Descent):
         super().__init__(norms, penalty)
         self.owner, self.columns = columns, as_matrix(columns)
         self.means, self.y = means, y
-        self._residual = self.residual = np.empty(len(y))
+        self._residual = self.residual = aligned_empty(1, len(y))[0]
         contiguous = self.columns.sparse or self.columns.col_stride == 1
         if self.columns.single or not contiguous or columns.shape != (len(means), len(y)):
             raise ValueError("Expected contiguous float64 columns that match y and the means.")

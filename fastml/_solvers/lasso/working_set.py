@@ -13,7 +13,8 @@ from fastml._solvers.moments import Moments, block_moments, moments
 from fastml._typing import Array
 
 FIRST_SIZE = 200
-GROWTH = 2  # new columns for each nonzero one
+CHEAP_SIZE = 1000  # a set may start this large, if that costs less than the scan it may save
+GROWTH = 3  # new columns for each nonzero one
 GRAM_ASPECT = 4  # rows per chosen column from which their Gram matrix pays for itself
 MAX_GRAM_WIDTH = 10_000  # 800 MB
 GATHER_VALUES = 1 << 20  # chosen columns are copied this many values at a time
@@ -157,7 +158,10 @@ class WorkingSet:
             gain[coef != 0] = np.inf
             n_active = int(np.count_nonzero(coef))
             n_wanted = int(np.count_nonzero(gain > 0)) - n_active
-            n_added = min(max(FIRST_SIZE, GROWTH * n_active), 2 * n_wanted + n_active // 4 + 50)
+            room = max(
+                FIRST_SIZE, min(len(coef) // (2 * GATHER_COST), CHEAP_SIZE), GROWTH * n_active
+            )
+            n_added = min(room, 3 * n_wanted // 2 + n_active // 4 + 50)
             size = min(n_active + n_added, len(coef))
             self._chosen = np.sort(np.argpartition(gain, -size)[-size:])
             n_stalls = self._restricted.n_stalls if self._restricted else 0

@@ -7,20 +7,23 @@ import numpy as np
 
 from libc.math cimport INFINITY, NAN
 
-from .matrix cimport Matrix, column_range, load_panel
+from .matrix cimport Matrix, column_range, load_panel, value_bytes
 from .moments cimport Source, Table, add_parts, set_shift, target_of, weight_of
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, lane_max, lane_min, lane_sum, load, muladd, round_up, splat,
-    store, vmax, vmin, where_equal, where_less,
+    DOUBLE_LANES, VECTOR_REGISTERS, Vec, inlined, intp, lane_max, lane_min, lane_sum, load,
+    load_wide, muladd, prefetch, round_up, splat, store, stored, sum_each, vmax, vmin, vsqrt,
+    where_equal, where_less,
 )
 from .threads cimport Job, count_parts, part_start
+from .tiles cimport clear_tile
 
 cdef enum:
     HEIGHT = 256  # rows of a panel, which with STRIP columns stays in L1
     STRIDE = HEIGHT + 8  # an odd number of cache lines
     STRIP = 16
-
-MAX_PRODUCTS_WIDTH = 12  # beyond it, register tiles win
+    # A tile pairs TALL columns with WIDE others, and fills the registers.
+    TALL = 3 * VECTOR_REGISTERS // 16
+    WIDE = 4
 
 cdef enum Statistic:
     SQUARES  # rows of results: weight, sums, squares
@@ -29,44 +32,75 @@ cdef enum Statistic:
     EXTREMES  # lowest, highest
 
 
+# The next rows of X's columns, to prefetch one column during each tile.
+cdef struct Upcoming:
+    const char* column
+    intp stride  # in bytes
+    intp value_bytes
+    intp count
+
+
+# Rows of one column and their weights, in whole vectors.
+cdef struct Run:
+    intp count
+    const double* weights  # NULL for ones
+    const double* roots  # of the weights
+    double shift
+    double* results  # the column's first
+    intp step  # between its results
+    double* kept  # where PRODUCTS wants the deviations times the roots
+
+
 cdef class _Scan(Job):
     cdef Source source
     cdef double[:, :, ::1] results  # (parts, rows of results, padded)
     cdef Statistic statistic
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
-        cdef Source source = self.source
-        cdef intp i, first, width, count, n_parts = self.results.shape[0]
-        cdef intp start = part_start(source.X.n_rows, n_parts, part)
-        cdef intp stop = part_start(source.X.n_rows, n_parts, part + 1)
-        cdef double* weights = <double*>scratch
-        cdef double* panel = weights + 2 * STRIDE
+        cdef intp count, n_parts = self.results.shape[0]
+        cdef intp start = part_start(self.source.X.n_rows, n_parts, part)
+        cdef intp stop = part_start(self.source.X.n_rows, n_parts, part + 1)
         while start < stop and not self.interrupted():
             count = min(<intp>HEIGHT, stop - start)
-            for i in range(count):
-                weights[i] = weight_of(&source, start + i)
-            for i in range(count, round_up(count, DOUBLE_LANES)):
-                weights[i] = 0
-            for first from 0 <= first < source.width by STRIP:
-                width = min(<intp>STRIP, source.width - first)
-                _load(&source, start, count, first, width, panel)
-                self.add_panel(panel, weights, width, count, &self.results[part, 0, first])
+            self.add_rows(start, count, &self.results[part, 0, 0], <double*>scratch)
             start += count
 
-    cdef void add_panel(
-        self, const double* panel, double* weights, intp width, intp count, double* out
-    ) noexcept nogil:
-        cdef intp j, step = self.source.padded
-        cdef double* weighted = weights + STRIDE
-        for j in range(width):
-            if self.statistic == EXTREMES:
-                _add_extremes(panel + j * STRIDE, weights, count, out + j, step)
-            elif self.statistic == PRESENT_SQUARES:
-                _add_squares(panel + j * STRIDE, weights, count, True, weighted, out + j, step)
+    cdef void add_rows(self, intp start, intp count, double* out, double* weights) noexcept nogil:
+        cdef Source source = self.source
+        cdef Matrix X = source.X
+        cdef double* roots = weights + STRIDE
+        cdef double* panel = roots + STRIDE
+        cdef bint products = self.statistic == PRODUCTS, ragged = count % DOUBLE_LANES
+        cdef intp i, j, first, n_in_place = X.n_cols if X.row_stride == 1 and not ragged else 0
+        cdef Run run = Run(round_up(count, DOUBLE_LANES), NULL, roots, 0, out, source.padded, panel)
+        cdef intp size = value_bytes(&X)
+        cdef const char* column = X.data + start * size
+        if source.weights or ragged:
+            run.weights = weights
+            for i in range(run.count):
+                weights[i] = weight_of(&source, start + i) if i < count else 0
+            for i from 0 <= i < (count if products else 0) by DOUBLE_LANES:
+                store(roots + i, vsqrt(load(weights + i)))
+
+        for j in range(n_in_place):
+            run.shift, run.results = source.shift[j] if source.shift else 0, out + j
+            run.kept = panel + j * STRIDE if products else panel
+            if X.single:
+                _add_run(<const float*>column + j * X.col_stride, run, self.statistic)
             else:
-                _add_squares(panel + j * STRIDE, weights, count, False, weighted, out + j, step)
-            if self.statistic == PRODUCTS:
-                _add_products(weighted, panel, j, count, out + (3 + j) * step)
+                _add_run(<const double*>column + j * X.col_stride, run, self.statistic)
+        for first from n_in_place <= first < source.width by STRIP:
+            run.shift, run.kept = 0, panel + first * STRIDE if products else panel
+            _load(&source, start, count, first, min(<intp>STRIP, source.width - first), run.kept)
+            for j in range(first, min(first + STRIP, source.width)):
+                run.results = out + j
+                _add_run(<const double*>run.kept, run, self.statistic)
+                run.kept += STRIDE
+        if products:
+            _add_products(
+                panel, source.width, run.count, out + 3 * run.step, run.step,
+                Upcoming(column + HEIGHT * size, X.col_stride * size, size, n_in_place),
+            )
 
     cdef object scan(self, Table table, shift, Statistic statistic):
         """Each part's results."""
@@ -76,11 +110,12 @@ cdef class _Scan(Job):
         cdef intp n = self.source.X.n_rows, width = self.source.width
         cdef intp n_results = 3 + width if statistic == PRODUCTS else 3
         cdef double work = width * (1 + n_results / 16.0)
-        results = np.zeros((count_parts(n, work, n_results * width), n_results, self.source.padded))
+        results = np.zeros((count_parts(n, work, 4 * n_results * width), n_results, self.source.padded))
         if statistic == EXTREMES:
             results[:, 0], results[:, 1] = INFINITY, -INFINITY
         self.results = results
-        self.run(len(results), n * work, 8 * STRIDE * (2 + STRIP))
+        cdef intp n_held = width if statistic == PRODUCTS else STRIP
+        self.run(len(results), n * work, 8 * STRIDE * (2 + n_held))
         return results[:, :, :width]
 
 
@@ -102,51 +137,99 @@ cdef void _load(
             column[i] = target_of(source, start + i, j) - source.shift[j]
 
 
+cdef void _add_run(const stored* column, Run run, Statistic statistic) noexcept nogil:
+    if statistic == EXTREMES:
+        _add_extremes(column, run)
+    elif statistic == PRESENT_SQUARES:
+        _add_squares(column, run, run.weights != NULL, True, False)
+    elif run.weights:
+        _add_squares(column, run, True, False, statistic == PRODUCTS)
+    elif statistic == PRODUCTS:
+        _add_squares(column, run, False, False, True)
+    else:
+        _add_squares(column, run, False, False, False)
+
+
 cdef inline inlined _add_squares(
-    const double* column, const double* weights, intp count, bint skip_nan, double* weighted,
-    double* out, intp step,
+    const stored* column, Run run, bint weighted, bint skip_nan, bint keeps
 ) noexcept nogil:
-    """Also leaves the column times the weights in `weighted`."""
     cdef Vec[double] v, w, zero = splat(0.0), total = zero, sums = zero, squares = zero
     cdef intp i
-    for i from 0 <= i < count by DOUBLE_LANES:
-        v, w = load(column + i), load(weights + i)
+    for i from 0 <= i < run.count by DOUBLE_LANES:
+        prefetch(column + i + HEIGHT)
+        v = load_wide(column + i) - splat(run.shift)
+        w = load(run.weights + i) if weighted else splat(1.0)
+        if keeps:
+            store(run.kept + i, v * load(run.roots + i) if weighted else v)
         if skip_nan:
             v, w = where_equal(v, v, v, zero), where_equal(v, v, w, zero)
-        store(weighted + i, w * v)
-        total, sums, squares = total + w, sums + w * v, squares + w * v * v
-    out[0] += lane_sum(total)
-    out[step] += lane_sum(sums)
-    out[2 * step] += lane_sum(squares)
+        total, w = total + w, w * v
+        sums, squares = sums + w, squares + w * v
+    run.results[0] += lane_sum(total)
+    run.results[run.step] += lane_sum(sums)
+    run.results[2 * run.step] += lane_sum(squares)
+
+
+cdef inline inlined _add_tile(
+    int tall, const double* panel, intp top, intp left, intp count, double* out, intp step,
+    const char* ahead, intp value_bytes,
+) noexcept nogil:
+    """Columns past the tile's last row repeat it. Their sums are never read."""
+    cdef Vec[double] sums[TALL * WIDE]
+    cdef Vec[double] a[TALL]
+    cdef Vec[double] b
+    cdef double totals[TALL * WIDE]
+    cdef const double* others[WIDE]
+    cdef intp row
+    cdef int i, j
+    for j in range(WIDE):
+        others[j] = panel + min(left + j, top + tall - 1) * STRIDE
+    for i in range(tall):
+        clear_tile(&sums[i * WIDE], WIDE)
+    for row from 0 <= row < count by DOUBLE_LANES:
+        prefetch(ahead + row * value_bytes)
+        for i in range(tall):
+            a[i] = load(panel + (top + i) * STRIDE + row)
+        for j in range(WIDE):
+            b = load(others[j] + row)
+            for i in range(tall):
+                sums[i * WIDE + j] = muladd(a[i], b, sums[i * WIDE + j])
+    for i from 0 <= i < tall * WIDE by DOUBLE_LANES:
+        store(&totals[i], sum_each(&sums[i]))
+    for i in range(tall):
+        for j in range(WIDE):
+            out[(top + i) * step + left + j] += totals[i * WIDE + j]
 
 
 cdef void _add_products(
-    const double* weighted, const double* panel, intp n_columns, intp count, double* out
+    const double* panel, intp width, intp count, double* out, intp step, Upcoming upcoming
 ) noexcept nogil:
-    """Four columns at a time, the last one repeated to fill up, hide the latency of muladd."""
-    cdef Vec[double] sums[4]
-    cdef const double* columns[4]
-    cdef intp i, j, k
-    for j from 0 <= j < n_columns by 4:
-        for k in range(4):
-            sums[k], columns[k] = splat(0.0), panel + min(j + k, n_columns - 1) * STRIDE
-        for i from 0 <= i < count by DOUBLE_LANES:
-            for k in range(4):
-                sums[k] = muladd(load(weighted + i), load(columns[k] + i), sums[k])
-        for k in range(4):
-            if j + k < n_columns:
-                out[j + k] += lane_sum(sums[k])
+    """Those below the diagonal, from the bottom up, so that short tiles cover few of them."""
+    cdef intp left, top, bottom = width, size = upcoming.value_bytes
+    cdef const char* ahead
+    while bottom > 1:
+        top = bottom - (TALL if bottom >= TALL else 2)
+        for left from 0 <= left < bottom - 1 by WIDE:
+            ahead = upcoming.column if upcoming.count > 0 else <const char*>panel
+            if bottom >= TALL:
+                _add_tile(TALL, panel, top, left, count, out, step, ahead, size)
+            else:
+                _add_tile(2, panel, top, left, count, out, step, ahead, size)
+            upcoming.column += upcoming.stride
+            upcoming.count -= 1
+        bottom = top
 
 
-cdef void _add_extremes(
-    const double* column, const double* weights, intp count, double* out, intp step
-) noexcept nogil:
-    cdef Vec[double] v, low = splat(out[0]), high = splat(out[step]), absent = splat(<double>NAN)
+cdef inline inlined _add_extremes(const stored* column, Run run) noexcept nogil:
+    cdef Vec[double] v, low = splat(run.results[0]), high = splat(run.results[run.step])
     cdef intp i
-    for i from 0 <= i < count by DOUBLE_LANES:
-        v = where_less(splat(0.0), load(weights + i), load(column + i), absent)
+    for i from 0 <= i < run.count by DOUBLE_LANES:
+        prefetch(column + i + HEIGHT)
+        v = load_wide(column + i)
+        if run.weights:
+            v = where_less(splat(0.0), load(run.weights + i), v, splat(<double>NAN))
         low, high = vmin(v, low), vmax(v, high)
-    out[0], out[step] = lane_min(low), lane_max(high)
+    run.results[0], run.results[run.step] = lane_min(low), lane_max(high)
 
 
 cdef object _scan(Table table, shift, Statistic statistic):
@@ -161,9 +244,10 @@ def sum_columns(Table table not None, shift not None, bint skip_nan=False):
 
 
 def sum_column_products(Table table not None, shift not None):
-    """`sum_columns`, followed by the rows of the products below the diagonal."""
-    if table.source.width > STRIP:
-        raise ValueError(f"Expected {STRIP} columns at most.")
+    """`sum_columns`, followed by the rows of the products below the diagonal.
+
+    Entries on and above it are spoilt.
+    """
     return add_parts(_scan(table, shift, PRODUCTS))
 
 

@@ -32,13 +32,33 @@ cdef struct Steps:
     intp panel
 
 
+cdef extern from *:
+    ctypedef void outlined "__attribute__((noinline)) void"
+
+
+cdef inline inlined _add_rows(
+    double* gram, intp stride, const real* sums, intp rows, intp width
+) noexcept nogil:
+    cdef intp i, j
+    for i in range(rows):
+        for j from 0 <= j < width by DOUBLE_LANES:
+            store(gram + j, load(gram + j) + load_wide(sums + j))
+        gram, sums = gram + stride, sums + width
+
+
+cdef outlined _add_singles(
+    double* gram, intp stride, const float* sums, intp rows, intp width
+) noexcept nogil:
+    """Where gcc can see them read in half vectors, it keeps a tile's sums out of the registers."""
+    _add_rows(gram, stride, sums, rows, width)
+
+
 cdef inline inlined _tile(
     int rows, int vectors, double* gram, const real* a, const real* b, Steps steps, intp count,
     intp n_kept,
 ) noexcept nogil:
     cdef Vec[real] sums[TALL * 3]
     cdef real spilled[TALL * 3 * FLOAT_LANES]
-    cdef double* out
     cdef int i, v, j, width = vectors * lanes(a)
     for i in range(rows):
         clear_tile(&sums[i * vectors], vectors)  # gcc unrolls no loop over all 24
@@ -48,10 +68,10 @@ cdef inline inlined _tile(
     for i in range(rows):
         for v in range(vectors):
             store(&spilled[i * width + v * lanes(a)], sums[i * vectors + v])
-    for i in range(min(<intp>rows, n_kept)):
-        out = gram + i * steps.gram
-        for j from 0 <= j < width by DOUBLE_LANES:
-            store(out + j, load(out + j) + load_wide(&spilled[i * width + j]))
+    if real is float:
+        _add_singles(gram, steps.gram, &spilled[0], min(<intp>rows, n_kept), width)
+    else:
+        _add_rows(gram, steps.gram, &spilled[0], min(<intp>rows, n_kept), width)
 
 
 cdef inline inlined _tile_of_width(

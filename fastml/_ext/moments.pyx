@@ -11,18 +11,19 @@ from .gram cimport (
 )
 from .matrix cimport Matrix, as_matrix, column_range, load_rows, stored_value, value_bytes
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, inlined, intp, load, muladd, real, round_up, splat, store,
-    store_narrow,
+    DOUBLE_LANES, Vec, ceil_div, count_from, inlined, intp, load, load_wide, load_wide_first,
+    muladd, prefetch, real, round_up, splat, store, store_narrow, stored, where_equal,
 )
 from .threads cimport Job, carve, count_parts, part_start
 
-from .gram import aligned_zeros, mirror, padded_squares
+from .gram import aligned_zeros, padded_squares
 
 cdef enum:
     BATCH_VALUES = 512  # loaded at a time, while the next batch is on its way from memory
     COLUMN_BATCH_VALUES = 4096  # in Fortran order, where short runs would stall on memory
     MIN_BATCH = 8  # the loader transposes Fortran-ordered rows in eights
-    RUN = 4  # rows of one class, added up in registers between visits to the totals
+    RUN = 8  # rows of one class, added up in registers between visits to the totals
+    AHEAD = 24  # rows between those read in place and those prefetched
     SHALLOW_DEPTH = 48  # up to SLICE_DEPTH columns, a chunk this shallow stays in L1
     MAX_SQUARES_WIDTH = 512  # a class's shift, sums and squares stay in L1
     MAX_NARROW_WIDTH = 320  # up to here, a whole Gram matrix and its chunk fit in L2
@@ -37,13 +38,15 @@ cdef struct Totals:
     double* squares
 
 
-# Loaded rows: x[i * stride + j] is column first + j of row start + i.
+# Rows in a buffer, or in place: x[i * stride + j] is column first + j of row start + i.
 cdef struct Batch:
-    const double* x
+    const char* x
+    bint single
     intp stride
     intp start
     intp count
     intp first
+    intp whole  # columns that can be read as whole vectors; in place, one more may follow
     intp n_columns
 
 
@@ -207,63 +210,106 @@ cdef Batch _load(
     for j in range(max(first, d), stop):
         for i in range(count):
             out[i * stride + j - first] = target_of(source, _row(source, start + i), j)
-    return Batch(out, stride, start, count, first, n_columns)
+    return Batch(<char*>out, False, stride, start, count, first, n_columns, n_columns)
+
+
+cdef inline bint _reads_in_place(const Source* source) noexcept nogil:
+    return source.X.col_stride == 1 and source.width <= source.X.n_cols + 1
+
+
+cdef inline Batch _in_place(const Source* source, intp start, intp count) noexcept nogil:
+    cdef const Matrix* X = &source.X
+    return Batch(
+        X.data + start * X.row_stride * value_bytes(X), X.single, X.row_stride, start, count, 0,
+        X.n_cols - X.n_cols % DOUBLE_LANES, source.width,
+    )
+
+
+cdef inline inlined _absorb_vector(
+    int n, Vec[double]* values, const double* weights, const double* shift, bint tallies,
+    double* sums, double* squares, bint packs, real* packed,
+) noexcept nogil:
+    """One vector of each of n rows. `weights` is NULL, or theirs followed by their roots."""
+    cdef Vec[double] deviation, weighted, total, square, origin = load(shift)
+    cdef int i
+    if tallies:
+        total, square = load(sums), load(squares)
+    for i in range(n):
+        deviation = values[i] - origin
+        if tallies:
+            weighted = deviation * splat(weights[i]) if weights else deviation
+            total, square = total + weighted, muladd(weighted, deviation, square)
+        if packs:
+            weighted = deviation * splat(weights[n + i]) if weights else deviation
+            store_narrow(packed + i * panel_width(packed), weighted)
+    if tallies:
+        store(sums, total)
+        store(squares, square)
 
 
 cdef inline inlined _absorb_run(
-    int n, const Source* source, const Batch* batch, bint tallies, Totals totals,
-    bint packs, real* packed, intp panel_step,
+    int n, bint weighted, const stored* x, const Source* source, const Batch* batch, bint tallies,
+    Totals totals, bint packs, real* packed, intp panel_step,
 ) noexcept nogil:
-    cdef Vec[double] factors[RUN]
-    cdef Vec[double] roots[RUN]
-    cdef Vec[double] deviation, weighted, shift, total, squares
-    cdef intp j, place = 0, stride = batch.stride, n_columns = batch.n_columns
+    cdef Vec[double] values[RUN]
+    cdef double weights[2 * RUN]
+    cdef double run_weight = 0 if weighted else n
+    cdef intp j = 0, place = 0, stride = batch.stride, whole = batch.whole
     cdef intp label = label_of(source, _row(source, batch.start))
     cdef intp offset = label * source.padded + batch.first
-    cdef const double* shifts = source.shift + offset
-    cdef const double* x = batch.x
-    cdef double weight, run_weight = 0
-    cdef int i
-    for i in range(n):
-        weight = weight_of(source, _row(source, batch.start + i))
-        factors[i] = splat(weight)
-        roots[i] = splat(sqrt(weight)) if packs and source.weights else factors[i]
-        run_weight += weight
+    cdef const double* shift = source.shift + offset
+    cdef double* sums = totals.sums + offset
+    cdef double* squares = totals.squares + offset
+    cdef const double* factors = &weights[0] if weighted else NULL
+    cdef int i, rest = source.X.n_cols - whole
+    for i in range(n if weighted else 0):
+        weights[i] = source.weights[_row(source, batch.start + i)]
+        weights[n + i] = sqrt(weights[i]) if packs else 0
+        run_weight += weights[i]
     if tallies and batch.first == 0:
         totals.weight[label] += run_weight
-    for j from 0 <= j < n_columns by DOUBLE_LANES:
-        shift = load(shifts + j)
-        if tallies:
-            total, squares = load(totals.sums + offset + j), load(totals.squares + offset + j)
+    while j < whole:
         for i in range(n):
-            deviation = load(x + i * stride + j) - shift
-            if tallies:
-                weighted = deviation * factors[i]
-                total, squares = total + weighted, muladd(weighted, deviation, squares)
-            if packs:
-                store_narrow(packed + i * panel_width(packed) + place, deviation * roots[i])
-        if tallies:
-            store(totals.sums + offset + j, total)
-            store(totals.squares + offset + j, squares)
-        place += DOUBLE_LANES
+            prefetch(x + (i + AHEAD) * stride + j)
+            values[i] = load_wide(x + i * stride + j)
+        _absorb_vector(
+            n, values, factors, shift + j, tallies, sums + j, squares + j, packs, packed + place
+        )
+        j, place = j + DOUBLE_LANES, place + DOUBLE_LANES
         if packs and place == panel_width(packed):
             packed, place = packed + panel_step, 0
+    if j < batch.n_columns:
+        for i in range(n):
+            values[i] = load_wide_first(x + i * stride + j, rest)
+            if source.targets:
+                values[i] = where_equal(
+                    count_from(0.0), splat(<double>rest), splat(source.targets[batch.start + i]),
+                    values[i],
+                )
+        _absorb_vector(
+            n, values, factors, shift + j, tallies, sums + j, squares + j, packs, packed + place
+        )
 
 
 cdef inline inlined _absorb(
-    const Source* source, Batch* batch, bint tallies, Totals totals,
+    const stored* x, const Source* source, Batch* batch, bint tallies, Totals totals,
     bint packs, real* packed, intp panel_step,
 ) noexcept nogil:
     """Take a row or a run of them off a batch, into the totals and a packed chunk as asked.
 
-    Rows are packed times the root of their weight, so that one operand serves both sides.
+    x is the batch's own, with its type. Rows are packed times the root of their weight, so that
+    one operand serves both sides.
     """
     cdef int n = RUN if batch.count >= RUN and not source.labels else 1
-    if n == RUN:
-        _absorb_run(RUN, source, batch, tallies, totals, packs, packed, panel_step)
+    if n == RUN and source.weights:
+        _absorb_run(RUN, True, x, source, batch, tallies, totals, packs, packed, panel_step)
+    elif n == RUN:
+        _absorb_run(RUN, False, x, source, batch, tallies, totals, packs, packed, panel_step)
+    elif source.weights:
+        _absorb_run(1, True, x, source, batch, tallies, totals, packs, packed, panel_step)
     else:
-        _absorb_run(1, source, batch, tallies, totals, packs, packed, panel_step)
-    batch.x += n * batch.stride
+        _absorb_run(1, False, x, source, batch, tallies, totals, packs, packed, panel_step)
+    batch.x += n * batch.stride * sizeof(stored)
     batch.start += n
     batch.count -= n
 
@@ -286,7 +332,7 @@ cdef class _Squares(Job):
             count = min(batch, stop - start)
             rows = _load(&source, start, count, first, width, <double*>scratch, stride)
             while rows.count:
-                _absorb(&source, &rows, True, totals, False, <double*>NULL, 0)
+                _absorb(<double*>rows.x, &source, &rows, True, totals, False, <double*>NULL, 0)
             start += count
             n_batches += 1
             if n_batches % 256 == 0 and self.interrupted():
@@ -311,41 +357,46 @@ cdef class _NarrowProducts(Job):
 
 cdef void _multiply_part(_NarrowProducts job, intp part, real* chunks) noexcept nogil:
     cdef Source source = job.source
-    cdef intp before, g, count, width = source.width, padded = source.padded, depth = job.depth
+    cdef intp before, g, width = source.width, padded = source.padded, depth = job.depth
     cdef intp start = part_start(source.X.n_rows, job.n_parts, part)
     cdef intp stop = part_start(source.X.n_rows, job.n_parts, part + 1)
     cdef intp n_grams = job.n_grams, gram_size = width * job.stride
     cdef intp across = panel_width(chunks), chunk_size = job.chunk_bytes // sizeof(real)
     cdef intp batch = _batch_rows(&source, padded), n_multiplied = 0
+    cdef intp lead = AHEAD if _reads_in_place(&source) else batch  # past what is prefetched already
     cdef Totals totals = _totals_of(&source, job.totals, part)
     cdef double* grams = job.grams + part * n_grams * gram_size
     cdef char* scratch = <char*>(chunks + n_grams * chunk_size)
     cdef double* buffer = <double*>carve(&scratch, _batch_bytes(&source, padded))
     cdef Batch rows
+    cdef real* packed
     cdef intp* filled = <intp*>scratch
     memset(filled, 0, n_grams * sizeof(intp))
     if real is float:  # rows are packed in half vectors, and leftovers may be slow subnormals
         memset(chunks, 0, n_grams * job.chunk_bytes)
     while start < stop:
-        count = min(batch, stop - start)
-        rows = _load(&source, start, count, 0, width, buffer, padded)
+        if _reads_in_place(&source):
+            rows = _in_place(&source, start, stop - start)
+        else:
+            rows = _load(&source, start, min(batch, stop - start), 0, width, buffer, padded)
+        start += rows.count
         while rows.count:
             g, before = source.labels[rows.start] if n_grams > 1 else 0, rows.count
-            _absorb(
-                &source, &rows, True, totals,
-                True, chunks + g * chunk_size + filled[g] * across, depth * across,
-            )
+            packed = chunks + g * chunk_size + filled[g] * across
+            if rows.single:
+                _absorb(<float*>rows.x, &source, &rows, True, totals, True, packed, depth * across)
+            else:
+                _absorb(<double*>rows.x, &source, &rows, True, totals, True, packed, depth * across)
             filled[g] += before - rows.count
             if filled[g] == depth:
                 add_packed_gram(
                     grams + g * gram_size, job.stride, chunks + g * chunk_size, depth, width,
-                    depth, _upcoming(&source.X, start + count + batch, depth),
+                    depth, _upcoming(&source.X, rows.start + lead, depth),
                 )
                 filled[g] = 0
                 n_multiplied += 1
                 if n_multiplied % 16 == 0 and job.interrupted():
                     return
-        start += count
     for g in range(n_grams):
         if filled[g]:
             add_packed_gram(
@@ -407,7 +458,7 @@ cdef void _pack_columns(
         )
         while rows.count:
             _absorb(
-                &source, &rows, piece.first_sight, totals,
+                <double*>rows.x, &source, &rows, piece.first_sight, totals,
                 True, panels + (rows.start - piece.start) * across, job.depth * across,
             )
 
@@ -425,58 +476,3 @@ cdef tuple _wide_products(Source source, intp n_grams, bint single, const int[::
             job.source.picks, n = &picks[0], picks.shape[0]
         job.accumulate(grams[label], n, _batch_bytes(&source, STRIP_WIDTH))
     return totals, grams
-
-
-def settle(const double[:] weight, double[:, :] shift, double[:, :] sums, double[:, :] squares):
-    """Turn shifts, sums and squares into means, their remainders and centred squares, in place.
-
-    Returns the largest ratio of squares before to squares after, or NaN if any is not finite.
-    """
-    cdef intp c, j, k = weight.shape[0], d = shift.shape[1]
-    cdef double step, mean, taken, centred, worst = 1, poison = 0
-    if not (
-        shift.shape[0] == sums.shape[0] == squares.shape[0] == k
-        and sums.shape[1] == squares.shape[1] == d
-    ):
-        raise ValueError("The weights, shifts, sums and squares differ in shape.")
-    with nogil:
-        for c in range(k):
-            for j in range(d):
-                step = sums[c, j] / weight[c] if weight[c] else 0
-                centred = max(squares[c, j] - step * sums[c, j], 0)
-                poison += squares[c, j] - squares[c, j]
-                if squares[c, j] > worst * centred:
-                    worst = squares[c, j] / centred
-                mean = shift[c, j] + step
-                taken = mean - shift[c, j]
-                sums[c, j] = (shift[c, j] - (mean - taken)) + (step - taken)
-                shift[c, j], squares[c, j] = mean, centred
-    return worst + poison
-
-
-def centre(double[:, :, :] grams, const double[:, ::1] excess, const double[:, :] diagonals):
-    """Turn lower triangles of products into scatters with these diagonals, in place.
-
-    Each loses the outer square of its row of `excess`; a single matrix loses those of all rows.
-    """
-    cdef intp c, g, i, j, n_grams = grams.shape[0], d = excess.shape[1]
-    cdef double* row
-    cdef const double* e
-    cdef double factor
-    if (
-        n_grams not in (1, excess.shape[0]) or diagonals.shape[0] != n_grams
-        or not grams.shape[1] == grams.shape[2] == diagonals.shape[1] == d
-        or (d > 1 and grams.strides[2] != 8)
-    ):
-        raise ValueError("The products, excess and diagonals differ in shape.")
-    with nogil:
-        for i in range(d):
-            for c in range(excess.shape[0]):
-                row, e = &grams[c if n_grams > 1 else 0, i, 0], &excess[c, 0]
-                factor = e[i]
-                for j in range(i):
-                    row[j] -= factor * e[j]
-            for g in range(n_grams):
-                grams[g, i, i] = diagonals[g, i]
-    for g in range(n_grams):
-        mirror(grams[g])

@@ -11,9 +11,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fastml._data.rows import Block, Rows
+from fastml._ext.centring import centre, settle
 from fastml._ext.checks import require_finite
-from fastml._ext.column_moments import MAX_PRODUCTS_WIDTH, sum_column_products, sum_columns
-from fastml._ext.moments import Table, centre, settle
+from fastml._ext.column_moments import sum_column_products, sum_columns
+from fastml._ext.moments import Table
 from fastml._ext.sparse_moments import sum_sparse, sum_sparse_products
 from fastml._typing import Array
 
@@ -22,6 +23,8 @@ Scatter: TypeAlias = Literal["diagonal", "full", "pooled"]
 MAX_CANCELLATION = 16  # squares about the shift over squares about the mean: four bits lost
 MAX_READS = 4  # each read gains about 16 digits of the mean
 MAX_SPARSE_DENSITY = 0.15  # above it, dense tiles beat products of the stored values
+FEW_COLUMNS = 12  # up to this many, a row in each lane is faster than register tiles
+FEW_FORTRAN_COLUMNS = 256, 128  # the same in Fortran order: against float64 tiles, and float32
 SINGLE_RANGE = 1e-24, 1e24  # sums of squares whose products are safe in float32
 SMALLEST_SQUARE = 1e-312  # a subnormal number that still has eleven digits
 TOO_SMALL = "The data holds values too small to square in float64. Rescale it."
@@ -208,7 +211,7 @@ def _sum_squares(table: Table, shift: Array) -> tuple[Array, Array, Array]:
     """Each class's weight, sums and squares, by the kernel that suits the storage."""
     if table.is_sparse:
         return sum_sparse(table, shift)
-    if len(shift) == 1 and (table.n_columns < MAX_PRODUCTS_WIDTH or table.is_fortran):
+    if len(shift) == 1 and (table.n_columns < FEW_COLUMNS or table.is_fortran):
         sums = sum_columns(table, shift)
         return sums[0, :1], sums[1:2], sums[2:3]
     return table.sum_squares(shift)
@@ -218,7 +221,8 @@ def _sum_products(
     table: Table, shift: Array, pooled: bool, single: bool
 ) -> tuple[Array, Array, Array, Array]:
     """`_sum_squares` and the products, by dense tiles."""
-    if len(shift) == 1 and table.n_columns <= MAX_PRODUCTS_WIDTH and not table.is_sparse:
+    widest = FEW_FORTRAN_COLUMNS[single] if table.is_fortran else FEW_COLUMNS
+    if len(shift) == 1 and table.n_columns <= widest and not table.is_sparse:
         sums = sum_column_products(table, shift)
         return sums[0, :1], sums[1:2], sums[2:3], sums[None, 3:]
     found = table.sum_products(shift, pooled, single)

@@ -53,6 +53,17 @@ def test_every_width(rng, d, kind):
     assert_matches(rough, X, weight, labels, tol=2e-6)
 
 
+@pytest.mark.parametrize("d", [*range(1, 18), 31, 256, 257])
+@pytest.mark.parametrize("layout", ["C", "Fortran"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_read_in_place(rng, d, layout, dtype):
+    X, y = LAYOUTS[layout](rng.normal(5, 1, (531, d)).astype(dtype)), rng.normal(size=531)
+    for weight in None, rng.integers(0, 4, 531).astype(float):
+        assert_matches(block_moments(Block(X, None, weight), "diagonal"), X, weight)
+        assert_matches(block_moments(Block(X, None, weight)), X, weight)
+        assert_matches(block_moments(Block(X, y, weight), targets=True), np.c_[X, y], weight)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("d", [7, 20, 330])

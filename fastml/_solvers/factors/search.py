@@ -87,8 +87,8 @@ def fit_factors(
         return best
 
     maxima = [best.estimate.noise]
-    for start in _other_starts(sample, climb_from, effort, maxima):
-        run = run_from(start, best)
+    for start, droppable in _other_starts(sample, climb_from, effort, maxima):
+        run = run_from(start, best if droppable else None)
         if run.estimate.discrepancy < best.estimate.discrepancy - max(SAME_DISCREPANCY, tol):
             best = run
         if run.stopped:
@@ -143,22 +143,25 @@ def _regression_noise(sample: Sample, k: int) -> Array:
 
 def _other_starts(
     sample: Sample, climb_from: Callable[[Array], Climb], effort: Effort, maxima: list[Array]
-) -> Iterator[Array]:
-    """What k principal components leave unexplained, under various scalings of the columns."""
+) -> Iterator[tuple[Array, bool]]:
+    """What k principal components leave unexplained, under various scalings of the columns.
+
+    With each comes whether its run may be dropped for falling behind.
+    """
     n_features, rng = sample.root.shape[1], np.random.default_rng(0)
 
     def unexplained(noise: Array) -> Array:
         return np.maximum(_unexplained(climb_from(noise)), SMALLEST_START)
 
-    yield unexplained(np.ones(n_features))
+    yield unexplained(np.ones(n_features)), True
     for _ in range(effort.random_starts):
         if len(maxima) == effort.agreeing_starts and all(map(partial(_agree, maxima[0]), maxima)):
             break
-        yield unexplained(np.exp(rng.uniform(-RANDOM_RANGE, 0, n_features)))
+        yield unexplained(np.exp(rng.uniform(-RANDOM_RANGE, 0, n_features))), True
     # Unit noise in the columns' own units is the customary start. As the last, it matters only
     # if it leads to a higher maximum than all those that ignore units.
     deviations = sample.deviations[sample.deviations > 0]
     noise = np.clip(deviations, NOISE_FLOOR**0.5, NOISE_FLOOR**-0.5) ** -2.0
     for _ in range(effort.customary_steps):
         noise = unexplained(noise)
-    yield noise
+    yield noise, effort is not THOROUGH

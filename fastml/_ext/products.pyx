@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .links cimport ARGMAX, IDENTITY, Link, apply_link, as_link, write_rows
 from .matrix cimport (
@@ -17,6 +17,7 @@ from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
 
 from .checks import require_finite
+from .gram import aligned_zeros
 
 cdef object empty = np.empty
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
@@ -356,7 +357,7 @@ cdef inline inlined _add_rows(
     double* sums,
 ) noexcept nogil:
     cdef Vec[double] total, origin = splat(0.0)
-    cdef intp i, j, whole = width - width % DOUBLE_LANES
+    cdef intp i, j, rest = width % DOUBLE_LANES, whole = width - rest
     for j from 0 <= j < whole by DOUBLE_LANES:
         total = load(sums + j)
         if shift:
@@ -364,9 +365,14 @@ cdef inline inlined _add_rows(
         for i in range(count):
             total = muladd(load_wide(x + i * stride + j) - origin, splat(r[i]), total)
         store(sums + j, total)
-    for j in range(whole, width):
+    if rest:
+        total = load(sums + whole)
+        if shift:
+            origin = load_first(shift + whole, rest)
+        x += whole
         for i in range(count):
-            sums[j] += (x[i * stride + j] - (shift[j] if shift else 0.0)) * r[i]
+            total = muladd(load_wide_first(x + i * stride, rest) - origin, splat(r[i]), total)
+        store(sums + whole, total)
 
 
 cdef void _add_rows_in_place(
@@ -396,12 +402,14 @@ cdef class _BackProjection(Job):
         cdef intp width = min(self.strip, self.X.n_cols - first)
         cdef intp count, stride = round_up(width, 8)
         cdef Matrix columns = column_range(self.X, first, width)
+        if self.in_place:  # another thread's prefetches would keep taking away lines of `sums`
+            memset(scratch, 0, stride * sizeof(double))
         while start < stop and not self.interrupted():
             count = min(stop - start, max(32, PANEL_VALUES // stride // 8 * 8))
             if self.X.sparse:
                 self.scatter(start, count, sums)
             elif self.in_place:
-                self.add_in_place(columns, first, start, count, sums + first)
+                self.add_in_place(columns, first, start, count, <double*>scratch)
             else:
                 load_rows(
                     &columns, NULL, start, count, self.shift + first if self.shift else NULL, NULL,
@@ -413,6 +421,8 @@ cdef class _BackProjection(Job):
                     True,
                 )
             start += count
+        if self.in_place:
+            memcpy(sums + first, scratch, width * sizeof(double))
 
     cdef void add_in_place(
         self, Matrix X, intp first, intp start, intp count, double* sums
@@ -463,11 +473,11 @@ def back_project(X, R, shift=None):
 
     cdef double work = values_per_row(&job.X) * (k if job.X.sparse else 1 + k / 8.0)
     job.padded = d if job.X.sparse else round_up(d, 8)
-    job.in_place = k == 1 and job.X.col_stride == 1 and d >= 64
+    job.in_place = k == 1 and job.X.col_stride == 1 and d >= 16
     job.strip = LONG_STRIP_COLUMNS if job.in_place else STRIP_COLUMNS
     job.n_strips = 1 if job.X.sparse else ceil_div(d, job.strip)
     job.n_parts = count_parts(n, (4 if job.X.sparse else 1.0 / job.n_strips) * work, k * d)
-    sums = np.zeros((job.n_parts, k * job.padded))
+    sums = aligned_zeros((job.n_parts, k * job.padded))
     job.sums = <double*>as_matrix(sums).data
     job.run(job.n_parts * job.n_strips, n * work, 8 * 32 * STRIP_COLUMNS)
     total = sums.sum(axis=0) if job.n_parts > 1 else sums[0]

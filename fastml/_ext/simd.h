@@ -198,13 +198,15 @@ template <class T, int H = Vec<T>::N / 2> PRIMITIVE void transpose(Vec<T>* squar
     }
     if constexpr (H > 1) transpose<T, H / 2>(square);
 }
-template <class T, int H = Vec<T>::N / 2> PRIMITIVE Vec<T> sum_each(Vec<T>* square) {
-#pragma GCC unroll 16
-    for (int i = 0; i < H; i++)
-        square[i] = weave<H, 0>(square[i], square[i + H]) + weave<H, 1>(square[i], square[i + H]);
-    if constexpr (H > 1) return sum_each<T, H / 2>(square);
-    else return square[0];
-}
+#define ACROSS_EACH(name, combine) \
+    template <class T, int H = Vec<T>::N / 2> PRIMITIVE Vec<T> name(Vec<T>* v) { \
+        _Pragma("GCC unroll 16") for (int i = 0; i < H; i++) \
+            v[i] = combine(weave<H, 0>(v[i], v[i + H]), weave<H, 1>(v[i], v[i + H])); \
+        if constexpr (H > 1) return name<T, H / 2>(v); \
+        else return v[0]; \
+    }
+ACROSS_EACH(sum_each, operator+)
+ACROSS_EACH(min_each, vmin)
 #define ACROSS_LANES(name, combine) \
     template <class T, int H = Vec<T>::N / 2> PRIMITIVE T name(Vec<T> a) { \
         a = combine(a, weave<H, 1>(a, a)); \
@@ -271,6 +273,7 @@ PRIMITIVE Ints pair_products(Ints a, Ints b) {
     return {low(a) * low(b) + (a.v >> 16) * (b.v >> 16)};
 #endif
 }
+PRIMITIVE Vec<float> as_floats(Ints a) { return {__builtin_convertvector(a.v, Vec<float>::Values)}; }
 PRIMITIVE unsigned lanes_negative(Ints a) {
 #ifdef ON_AVX512
     return _mm512_movepi32_mask((__m512i)a.v);

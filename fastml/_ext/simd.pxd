@@ -93,10 +93,12 @@ cdef extern from "simd.h" namespace "simd" nogil:
     void transpose(Vec[double]* square)
     Vec[float] sum_each(Vec[float]* square)  # lane i is the sum of vector i
     Vec[double] sum_each(Vec[double]* square)
+    Vec[float] min_each(Vec[float]* square)
 
     # FLOAT_LANES integers, which also take splat, + and |.
     Vec[int] load_ints "simd::load"(const int* p)
     void store_ints "simd::store"(int* p, Vec[int] a)
+    Vec[float] as_floats(Vec[int] a)
     unsigned lanes_negative(Vec[int] a)
     # Each lane holds two signed 16-bit halves: a.low * b.low + a.high * b.high.
     Vec[int] pair_products(Vec[int] a, Vec[int] b)

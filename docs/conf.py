@@ -1,6 +1,7 @@
 """Sphinx settings. The API reference lists whatever each public module exports."""
 
 import importlib
+import re
 from pathlib import Path
 
 import fastml
@@ -36,5 +37,22 @@ def write_reference(app):
         (folder / f"{home}.rst").write_text("\n".join(lines))
 
 
+def escape_fitted_names(app, what, name, obj, options, lines):
+    """In a shape such as (n_features_in_,), reStructuredText reads the name as a link."""
+    lines[:] = [
+        re.sub(r"(?<=\w)_(?=[,) ])", r"\\_", line)
+        if " shape " in line and "`" not in line
+        else line
+        for line in lines
+    ]
+
+
+def keep_as_text(app, env, node, text):
+    """Inherited docstrings link to labels in scikit-learn's own manual."""
+    return text if node.get("reftype") in ("ref", "term") else None
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", escape_fitted_names, priority=100)
+    app.connect("missing-reference", keep_as_text)
     app.connect("builder-inited", write_reference)

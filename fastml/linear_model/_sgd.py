@@ -287,7 +287,9 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
         if coef is not None:
             coef = as_floats(coef.toarray() if hasattr(coef, "toarray") else coef, "coef_init")
             if np.atleast_2d(coef).shape != shape:
-                raise ValueError(f"The initial coef has shape {coef.shape}; the data needs {shape}.")
+                raise ValueError(
+                    f"The initial coef has shape {coef.shape}; the data needs {shape}."
+                )
             coef = coef.reshape(shape)
         intercept = as_floats(intercept, "intercept_init")
         if intercept.shape not in ((), shape[:1]):

@@ -2,11 +2,11 @@
 
 from typing import Self
 
-from fastml._base import fitting
+from fastml._base import fitting, rowwise
 from fastml._jit import JitLoss
 from fastml._linear import LinearRegressor
 from fastml._params import one_of
-from fastml._typing import Data, Seed
+from fastml._typing import Array, Data, Seed
 from fastml.linear_model._sgd import REGRESSION_LOSSES, USER_LOSS, BaseSGD
 
 
@@ -193,3 +193,19 @@ class SGDRegressor(LinearRegressor, BaseSGD):
         first = not self.__sklearn_is_fitted__()
         self._fit_batch(self._regression_rows(X, y, sample_weight, reset=first), X, y)
         return self
+
+    @rowwise
+    def predict(self, X: Data) -> Array:
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to predict for.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The predictions, also once `sparsify` has made ``coef_`` a matrix.
+        """
+        return self._scores(X)[:, 0]

@@ -47,7 +47,9 @@ def improve_by_columns(problem: Problem, tol: float) -> Iterator[Solution]:
             return
         count = max(FEWEST_ADDED, np.count_nonzero(coef))
         added = outside[np.argsort(-pull[outside])[:count]]
-        if found.objective < (1 - accuracy) * lowest:  # otherwise columns could come and go for ever
+        if (
+            found.objective < (1 - accuracy) * lowest
+        ):  # otherwise columns could come and go for ever
             chosen &= (coef != 0) | (pull > IDLE_PULL)
             lowest = found.objective
         if len(outside) <= count:

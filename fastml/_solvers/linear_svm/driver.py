@@ -77,7 +77,9 @@ def fit_linear_svm(
     if not fit.coef.any():  # any other result comes from passes that check X
         require_finite(block.X)
     if not (run.stopped or run.solved.all()):
-        advice = "Increase max_iter." if fit.n_iter == max_iter else "Rounding stopped its progress."
+        advice = (
+            "Increase max_iter." if fit.n_iter == max_iter else "Rounding stopped its progress."
+        )
         warn_unconverged("The linear support vector machine", fit.n_iter, advice)
     return fit
 
@@ -247,7 +249,10 @@ class _Run:
             y = (self.y == self.positives[k]).astype(np.int32) if self.classify else self.y
             rows, progress = MemoryRows(Block(self.X, y, self.block.weight)), Progress()
             fit = newton(rows, 1, self.max_iter - int(self.rounds[k]), progress)
-            self.coef[k], self.intercept[k] = fit.coef[0], (fit.intercept + self._moved(fit.coef))[0]
+            self.coef[k], self.intercept[k] = (
+                fit.coef[0],
+                (fit.intercept + self._moved(fit.coef))[0],
+            )
             self.objectives[k], self.solved[k] = progress.losses[-1], True
             self.rounds[k] += fit.n_iter
             self._report()

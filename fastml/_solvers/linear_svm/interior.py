@@ -108,7 +108,9 @@ class _Path:
         return out
 
     def _shortfall(self, v: Array) -> Array:
-        return self.threshold - self.sign * self._scores(v, self.intercept, np.empty(len(self.sign)))
+        return self.threshold - self.sign * self._scores(
+            v, self.intercept, np.empty(len(self.sign))
+        )
 
     def _gather(self, values: Array) -> tuple[Array, Array | float]:
         """The sums over the hinges of each row, and of each weight."""

@@ -6,15 +6,18 @@ Coordinates in an orthonormal basis of that span keep every score and every weig
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
-from scipy.linalg.lapack import dpocon, dpotrf
+from scipy.linalg import qr, solve_triangular
+from scipy.linalg.lapack import dpstrf
 
+from fastml._ext.column_moments import extremes
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project
 from fastml._solvers.linear_svm.design import used_columns
 from fastml._solvers.linear_svm.problem import ROUNDING
 from fastml._typing import Array, Matrix
+
+MARGIN = 0.01  # of the tolerance may be lost to rounding here
 
 Restore = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -40,18 +43,24 @@ def rotate(X: Matrix, fit_intercept: bool, tol: float) -> tuple[Array, Restore]:
 def _by_gram(X: Array, origin: Array, tol: float) -> tuple[Array, Callable[[Array], Array]] | None:
     """Several times faster, but it squares the condition number. None if `tol` forbids that."""
     gram = row_gram(X, origin)
-    factor, failed = dpotrf(gram, lower=True)
-    if failed or dpocon(factor, np.abs(gram).sum(axis=0).max(), uplo="L")[0] * tol < ROUNDING:
+    factor, order, rank, _ = dpstrf(gram, gram.max() * ROUNDING / (MARGIN * tol), lower=True)
+    if rank == 0:
         return None
+    factor, order = np.tril(factor[:, :rank]), order - 1
 
     def expand(coef: Array) -> Array:
-        shares = scipy.linalg.solve_triangular(factor, coef.T, trans="T", lower=True)
+        shares = np.zeros((len(X), len(coef)))
+        shares[order[:rank]] = solve_triangular(factor[:rank], coef.T, trans="T", lower=True)
         return back_project(X, shares, origin)
 
-    return factor, expand
+    if rank < len(X):  # the other rows may repeat these, or differ in columns too small to show
+        missed = np.abs(X[order[rank:]] - origin - expand(factor[rank:]))
+        if (missed > MARGIN * tol * np.abs(np.subtract(extremes(X), origin)).max(axis=0)).any():
+            return None
+    return factor[np.argsort(order)], expand
 
 
 def _by_qr(X: Array) -> tuple[Array, Callable[[Array], Array]]:
     order = np.argsort(-np.abs(X).max(axis=0))  # large columns first, so small ones survive
-    Q, R = scipy.linalg.qr(X[:, order].T, mode="economic", overwrite_a=True, check_finite=False)
+    Q, R = qr(X[:, order].T, mode="economic", overwrite_a=True, check_finite=False)
     return R.T, lambda coef: (coef @ Q.T)[:, np.argsort(order)]

@@ -102,7 +102,9 @@ class Descent:
         unreported: list[tuple[float, int]] = []
         for epoch in progress.iterations(stopping.max_iter):
             if not unreported:
-                unreported = [*zip(*kernel.advance(min(batch, stopping.max_iter - epoch + 1)))][::-1]
+                unreported = [*zip(*kernel.advance(min(batch, stopping.max_iter - epoch + 1)))][
+                    ::-1
+                ]
             objective, errors = unreported.pop()
             if not math.isfinite(objective):
                 raise diverged()
@@ -111,7 +113,9 @@ class Descent:
                 after_epoch(self._fit())
             if stopping.held_out_error:
                 kernel.judge(stopping.held_out_error(self._fit()))
-            if progress.report(factor * objective, self._fit) or (not unreported and kernel.is_done):
+            if progress.report(factor * objective, self._fit) or (
+                not unreported and kernel.is_done
+            ):
                 break
         else:
             if stopping.tol is not None:

@@ -73,11 +73,10 @@ def choose_scaling(survey: dict[str, Any], *, centre: bool, sparse: bool, floor:
     # A column that is mostly zero has a small variance, but its values need not be small.
     size = np.where(mean > LEEWAY * std, std, np.maximum(std, np.minimum(survey["peak"] / 2, 1)))
     size = np.where(std > 0, np.maximum(size, floor), 1)
-    is_offset = mean > LEEWAY * size
-    if not (is_offset.any() or size.max() > LEEWAY or size.min() < 1 / LEEWAY):
+    if not ((mean > LEEWAY * size).any() or size.max() > LEEWAY or size.min() < 1 / LEEWAY):
         return Scaling(row_norm=float((variance + mean * mean).sum()))
-    # Shifting fills a sparse column, which an offset one nearly is.
-    shifted = is_offset if sparse else np.bool_(centre)
+    # Shifting fills a sparse column, which is half full if its mean exceeds its spread.
+    shifted = mean > std if sparse else np.bool_(centre)
     shift, left = np.where(shifted, moments.mean, 0), np.where(shifted, 0, mean)
     row_norm = float(((variance + left * left) / size / size).sum())
     return Scaling(shift if shifted.any() else None, 1 / size, row_norm)

@@ -1,0 +1,161 @@
+"""Each method proves its answer with multipliers, which these tests check on their own."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastml._ext.barrier import Hinges
+from fastml._ext.dual import DualDescent
+from fastml._solvers.linear_svm.columns import improve_by_columns
+from fastml._solvers.linear_svm.interior import interior_point
+from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
+from fastml._solvers.linear_svm.row_space import rotate
+from fastml._solvers.linear_svm.working_set import improve, working_set_size
+from tests.support.linear import labelled
+
+storages = pytest.mark.parametrize("hold", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+
+
+def primal_and_dual(X, y, cost, w, b, beta, epsilon=None, squared=False, l1=False, free=True):
+    """Both objectives, having checked that β is feasible. Without `epsilon`, y is -1 or 1."""
+    residual = y - X @ w - b
+    excess = np.maximum(y * residual if epsilon is None else abs(residual) - epsilon, 0)
+    primal = (abs(w).sum() if l1 else w @ w / 2) + cost @ excess ** (1 + squared)
+    assert squared or (abs(beta) <= cost * (1 + 1e-9)).all()
+    assert epsilon is not None or (y * beta >= 0).all()
+    assert not free or abs(beta.sum()) <= 1e-9 * abs(beta).sum()
+    pull = beta @ (X - X.mean(axis=0) * free)
+    dual = beta @ y - (epsilon or 0) * abs(beta).sum() - squared * (beta**2 / cost).sum() / 4
+    return primal, dual / max(abs(pull).max(), 1) if l1 else dual - pull @ pull / 2
+
+
+@pytest.mark.kernel
+@given(
+    d=st.sampled_from([1, 7, 8, 9, 17, 70]),
+    storage=st.sampled_from(["float64", "float32", "sparse"]),
+    epsilon=st.sampled_from([None, 0.0, 0.3]),
+    squared=st.booleans(),
+    free=st.booleans(),
+)
+def test_descent_measures_its_gap_and_closes_it(d, storage, epsilon, squared, free):
+    X, codes = labelled(50, d, 3, density=0.8)
+    X, rng = X.astype(np.float32).astype(float), np.random.default_rng(0)
+    cost, y = rng.uniform(0.1, 1, 50) / d, codes if epsilon is None else X[:, 0] + codes
+    k, shift = 3 if y is codes else 1, X.mean(axis=0) if free and storage != "sparse" else None
+    descent = DualDescent(
+        sp.csr_array(X) if storage == "sparse" else X.astype(storage), y, cost, shift,
+        np.arange(k, dtype=np.int32), np.zeros(k) if free else None, epsilon or 0, squared,
+    )  # fmt: skip
+    for max_epochs in 1, *[300] * 5:
+        objectives, gaps, _ = descent.advance(np.full(k, 1e-9), max_epochs)
+        for c in range(k):
+            primal, dual = primal_and_dual(
+                X if shift is None else X - shift, np.where(y == c, 1, -1) if y is codes else y,
+                cost, descent.coef[c], descent.intercept[c], descent.multipliers[c], epsilon,
+                squared, free=free,
+            )  # fmt: skip
+            assert [objectives[c], gaps[c]] == pytest.approx([primal, primal - dual], abs=1e-9)
+    assert (gaps < 1e-5 * objectives).all()
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n", [1, 7, 8, 9, 33])
+def test_a_hinges_step_solves_its_newton_equations(n, rng):
+    sign, cost = rng.choice([-1.0, 1.0], n), rng.uniform(1, 2, n)
+    a, shortfall, scores = rng.uniform(0.1, 0.9, n), rng.normal(size=n), rng.normal(size=n)
+    (surplus, loss), mu = rng.uniform(0.5, 1, (2, n)), 0.2
+    hinges = Hinges(sign, cost)
+    hinges.shortfall[:], hinges.dual[:], hinges.slack[:] = shortfall, (a, 1 - a), (surplus, loss)
+    expected = cost @ (a * surplus + (1 - a) * loss), cost @ np.maximum(shortfall, 0)
+    assert hinges.linearise() == pytest.approx(expected)
+
+    errors = np.zeros((2, n))
+    for corrected in False, True:
+        hinges.aim(mu, corrected)
+        forces, hinges.exchange[:] = hinges.exchange.copy(), scores
+        length, bend = hinges.respond()
+        systems = [[[s, x, 0], [-t, 0, 1 - x], [0, -1, 1]] for s, t, x in zip(surplus, loss, a)]
+        wanted = mu / cost - [a * surplus, (1 - a) * loss] - errors
+        wanted = np.column_stack([*wanted, shortfall - sign * scores - loss + surplus])
+        da, d_surplus, d_loss = np.linalg.solve(systems, wanted[..., None])[..., 0].T
+        errors = np.array([da * d_surplus, -da * d_loss])
+        assert bend == pytest.approx(cost @ errors.sum(axis=0))
+        np.testing.assert_allclose(forces - hinges.stiffness * scores, sign * cost * (a + da))
+
+    old, change = np.array([a, 1 - a, surplus, loss]), np.array([da, -da, d_surplus, d_loss])
+    assert length == pytest.approx(min(1, 0.995 / (-change / old).max()))
+    hinges.move(length)
+    np.testing.assert_allclose(np.vstack([hinges.dual, hinges.slack]), old + length * change)
+    np.testing.assert_allclose(hinges.shortfall, shortfall - length * sign * scores)
+
+
+def assert_solves(solve, n, d, hold=np.asarray, task="l2", C=1.0, free=True, density=0.5):
+    X, codes = labelled(n, d, density=density)
+    X[:, 0] *= 100
+    cost, y = C * np.random.default_rng(0).uniform(0.5, 2, n), 2.0 * codes - 1
+    hinges, epsilon = class_hinges(y > 0), None
+    if task == "tube":
+        y, epsilon = y + X[:, -1], 0.3
+        hinges = tube_hinges(y, epsilon)
+    *_, found = solve(Problem(hold(X), *hinges, cost, None, free, task == "l1"), 1e-5)
+    primal, dual = primal_and_dual(
+        X,
+        y,
+        cost,
+        found.coef,
+        found.intercept,
+        found.multipliers,
+        epsilon,
+        False,
+        task == "l1",
+        free,
+    )
+    assert found.objective == pytest.approx(primal) and found.is_within(1e-5)
+    assert primal - dual < 1.1e-5 * primal
+    assert free or found.intercept == 0
+    return found
+
+
+@pytest.mark.parametrize("task", ["l2", "l1", "tube"])
+@pytest.mark.parametrize("C", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("free", [True, False])
+@pytest.mark.parametrize(("n", "d"), [(100, 5), (30, 40)])
+def test_the_interior_point_method(n, d, task, C, free):
+    assert_solves(lambda *args: [interior_point(*args)], n, d, task=task, C=C, free=free)
+
+
+def test_the_interior_point_method_without_factors(monkeypatch):
+    monkeypatch.setattr("fastml._solvers.linear_svm.design.MAX_FACTORED", 0)
+    monkeypatch.setattr("fastml._solvers.linear_svm.design.SMALL_COPY", 0)
+    assert_solves(improve, 80, 60, sp.csr_array, density=0.1)
+
+
+@storages
+@pytest.mark.parametrize("task", ["l2", "l1", "tube"])
+def test_merged_rows_prove_a_bound_for_all(task, hold):
+    assert working_set_size(9000, 4) < 9000
+    assert_solves(improve, 9000, 4, hold, task)
+
+
+@storages
+@pytest.mark.parametrize("free", [True, False])
+def test_a_few_columns_prove_a_bound_for_all(hold, free):
+    found = assert_solves(improve_by_columns, 60, 900, hold, "l1", free=free)
+    assert np.count_nonzero(found.coef) <= 70
+
+
+@storages
+@pytest.mark.parametrize("free", [True, False])
+@pytest.mark.parametrize("flaw", ["none", "repeated row", "huge column"])
+def test_the_span_of_the_rows_keeps_scores_and_lengths(hold, free, flaw, rng):
+    X = rng.normal(size=(12, 40)) * (np.arange(40) != 5)
+    X[3] = X[3 + (flaw == "repeated row")]
+    X[:, 9] *= 1e7 if flaw == "huge column" else 1
+    Z, restore = rotate(hold(X), free, 1e-6)
+    v, b = rng.normal(size=(2, Z.shape[1])), rng.normal(size=2)
+    w, intercept = restore(v, b)
+    np.testing.assert_allclose(X @ w.T + intercept, Z @ v.T + b, atol=1e-7)
+    np.testing.assert_allclose(w @ w.T, v @ v.T)
+    assert Z.shape[1] == np.linalg.matrix_rank(X - free * X[0])

@@ -5,6 +5,9 @@ from .centers cimport CenterJob
 from .screening cimport Rounding
 from .simd cimport Vec, inlined, intp, splat, vmax, vmin, where_less
 
+cdef enum:
+    SPARSE_RUN = 64  # a sparse row is summed in runs this long, which limits its rounding error
+
 
 cdef class Assignment(CenterJob):
     cdef readonly object labels
@@ -15,7 +18,6 @@ cdef class Assignment(CenterJob):
     cdef atomic[intp] n_moved
 
     cdef Rounding rounding
-    cdef bint wants_raw, is_raw  # whether the frame may be, and is, no shift and a scale of 1
     cdef double scale
     cdef double* scales  # the scale, once for each column
     cdef double* shift  # NULL if X is sparse
@@ -26,6 +28,8 @@ cdef class Assignment(CenterJob):
 
     cdef int set_up(self, X, intp k) except -1
     cdef int cut_tasks(self, intp height, intp bounds_per_row) except -1
+    # How many rows, in whole multiples of `height`, can be kept beside the labels and bounds.
+    cdef intp rows_within(self, intp max_bytes, intp row_bytes) noexcept
     # Override. Gets ready for a pass, and returns the bytes of scratch that a task needs.
     cdef intp prepare(self) except -1
     # Tasks call this first. Where nothing is known, it sets zeros, which prove nothing.
@@ -36,8 +40,8 @@ cdef class Assignment(CenterJob):
 
     cdef double row_work(self) noexcept
     cdef int pack(self) except -1
+    cdef int pack_used_columns(self) except -1
     cdef int choose_frame(self) except -1
-    cdef bint is_near_origin(self, intp middle) noexcept
     cdef void measure_drift(self, const double* previous) noexcept
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from libc.math cimport frexp, isfinite, ldexp, sqrt
 from libc.string cimport memcpy, memset
 
-from .centers cimport batch_bytes, data_of, exact_distance, read_rows, squared_length
+from .centers cimport batch_bytes, data_of, exact_distance, read_rows
 from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, load_panel, load_rows, values_per_row
 from .screening cimport grown, rounding_of, shrunk
-from .simd cimport FLOAT_LANES, ceil_div, round_up
+from .simd cimport FLOAT_LANES, ceil_div, round_up, store
 from .threads cimport carve
 
 cdef object empty = np.empty, INT32 = np.dtype(np.int32)
@@ -51,6 +51,7 @@ cdef class Assignment(CenterJob):
         if self.X.sparse:
             for i in range(self.X.n_rows):
                 n_terms = max(n_terms, <intp>self.X.indptr[i + 1] - self.X.indptr[i])
+            n_terms = min(n_terms, SPARSE_RUN + n_terms // SPARSE_RUN + 1)
         self.rounding = rounding_of(n_terms)
         self.width = round_up(k, FLOAT_LANES if self.X.sparse else 16)
         self.labels = empty(self.X.n_rows, INT32)
@@ -79,6 +80,12 @@ cdef class Assignment(CenterJob):
             self.bounds = <float*>self.reserve(4 * bounds_per_row * round_up(n, height))
         return 0
 
+    cdef intp rows_within(self, intp max_bytes, intp row_bytes) noexcept:
+        cdef intp n = self.X.n_rows, spare = max_bytes - 4 * n * (1 + self.bounds_per_row)
+        if spare >= n * row_bytes:
+            return round_up(n, self.height)
+        return max(<intp>0, spare) // row_bytes // self.height * self.height
+
     cdef void clear(self, intp start, intp stop) noexcept nogil:
         cdef intp per_row = self.bounds_per_row
         if self.is_fresh:
@@ -102,7 +109,9 @@ cdef class Assignment(CenterJob):
         self.choose_frame()
         for j in range(self.d):
             self.scales[j] = -2 * self.scale
-        if self.X.sparse:
+        if self.X.sparse and self.X.indptr[self.X.n_rows] < 2 * self.d:
+            self.pack_used_columns()
+        elif self.X.sparse:
             load_panel(&centers, NULL, 0, self.k, NULL, self.scales, self.packed, self.width)
         else:
             load_rows(&centers, NULL, 0, self.k, self.shift, self.scales, self.packed, self.stride)
@@ -113,6 +122,23 @@ cdef class Assignment(CenterJob):
                 self.centers + j * self.d, self.shift, self.d
             )
             self.center_terms[j] = length * self.scale * self.scale * (1 - self.rounding.error)
+        return 0
+
+    cdef int pack_used_columns(self) except -1:
+        """A few sparse rows, such as a batch, leave most of `packed` unread."""
+        cdef const int* columns = self.X.indices
+        cdef unsigned char[::1] is_used = np.zeros(self.d, np.uint8)
+        cdef double scale = -2 * self.scale
+        cdef float* line
+        cdef intp j, c, k = self.k, d = self.d
+        for c in range(self.X.indptr[self.X.n_rows]):
+            is_used[columns[c]] = True
+        for c in range(d):
+            if is_used[c]:
+                line = self.packed + c * self.width
+                store(line + self.width - FLOAT_LANES, splat(<float>0))
+                for j in range(k):
+                    line[j] = self.centers[j * d + c] * scale
         return 0
 
     cdef int choose_frame(self) except -1:
@@ -143,25 +169,13 @@ cdef class Assignment(CenterJob):
         frexp(spread, &exponent)
         cdef double scale = ldexp(1, -max(exponent, -960) // 2)
         cdef bint suits = scale / SCALE_RANGE < self.scale < scale * SCALE_RANGE
-        if suits and self.shift != NULL and spread > 0:
+        if suits and self.shift != NULL:
             suits = squared_distance(self.shift, mean, d) <= SHIFT_RANGE * spread
         if not suits:
-            self.is_raw = self.wants_raw and abs(exponent) < 30 and self.is_near_origin(middle)
-            self.scale, self.is_fresh, self.wants_raw = 1 if self.is_raw else scale, True, False
-            if self.is_raw:
-                memset(self.shift, 0, d * sizeof(double))
-            elif self.shift:
+            self.scale, self.is_fresh = scale, True
+            if self.shift:
                 memcpy(self.shift, self.centers + middle * d, d * sizeof(double))
         return 0
-
-    cdef bint is_near_origin(self, intp middle) noexcept:
-        """Whether a centre is not much farther from the origin than from two other centres."""
-        cdef const double* center = self.centers + middle * self.d
-        cdef double gap = INFINITY
-        cdef intp j
-        for j in range(middle + 1, middle + 3):
-            gap = min(gap, squared_distance(center, self.centers + j % self.k * self.d, self.d))
-        return squared_length(center, self.d) <= SHIFT_RANGE * gap
 
     cdef void measure_drift(self, const double* previous) noexcept:
         cdef intp j, d = self.d

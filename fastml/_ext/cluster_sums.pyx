@@ -14,7 +14,8 @@ from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, stored_value, value_bytes, values_per_row
 from .simd cimport (
     DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_max, lane_sum,
-    lanes_equal, load, load_first, muladd, prefetch, round_up, splat, store, store_first, vabs, vmax,
+    lanes_equal, load, load_first, muladd, prefetch, round_up, splat, store, store_first, vabs,
+    vmax,
 )
 from .threads cimport carve, count_parts, part_start
 
@@ -49,6 +50,13 @@ cdef inline void _add_value(double* high, double* low, double value) noexcept no
 
 cdef inline Vec[double] _load_part(const double* values, intp count) noexcept nogil:
     return load(values) if count >= DOUBLE_LANES else load_first(values, count)
+
+
+cdef inline void _store_part(double* out, Vec[double] values, intp count) noexcept nogil:
+    if count >= DOUBLE_LANES:
+        store(out, values)
+    else:
+        store_first(out, values, count)
 
 
 cdef inline unsigned _same_labels(const int* a, const int* b) noexcept nogil:
@@ -126,10 +134,7 @@ cdef class ClusterSums(CenterJob):
             for c from 0 <= c < d by DOUBLE_LANES:
                 total = load(tally + c) + load(tally + width + c)
                 largest = vmax(largest, vabs(total))
-                if c + DOUBLE_LANES <= d:
-                    store(sums + j * d + c, total)
-                else:
-                    store_first(sums + j * d + c, total, d - c)
+                _store_part(sums + j * d + c, total, d - c)
             weights[j] = extras[0] + extras[1]
             extras[PEAK] = max(extras[PEAK], lane_max(largest))
             is_sound &= lane_max(largest) >= FRESH_SUM * extras[PEAK]
@@ -318,30 +323,43 @@ cdef class _Absorption(CenterJob):
     cdef const double* weight
     cdef double* moved  # (k, d)
     cdef const double* totals  # each cluster's weight, this batch included
+    cdef double inertia
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp start = index * batch_rows(self), i, c, position, j, d = self.d
+        cdef intp start = index * batch_rows(self), i
         cdef intp count = min(batch_rows(self), self.X.n_rows - start)
-        cdef const double* row = <double*>scratch
-        cdef const double* center
-        cdef double* moved
-        cdef double share
-        read_rows(self, NULL, start, count, <double*>scratch)
+        cdef double* rows = <double*>scratch
+        cdef double weight, inertia = 0
+        read_rows(self, NULL, start, count, rows)
         for i in range(start, start + count):
-            j, share = self.labels[i], self.weight[i] if self.weight else 1
-            center, moved = self.centers + j * d, self.moved + j * d
-            share = share / self.totals[j] if share else 0
-            if self.X.sparse:
-                for position in range(self.X.indptr[i], self.X.indptr[i + 1]):
-                    moved[self.X.indices[position]] += share * stored_value(&self.X, position)
-            else:
-                for c in range(d):
-                    moved[c] += share * (row[c] - center[c])
-            row += self.stride
+            weight = self.weight[i] if self.weight else 1
+            if weight:
+                inertia += weight * self.pull(i, rows + (i - start) * self.stride, weight)
+        self.inertia += inertia
+
+    cdef inline double pull(self, intp i, const double* row, double weight) noexcept nogil:
+        """Returns the row's squared distance to its centre as it was."""
+        cdef intp c, j = self.labels[i], d = self.d
+        cdef const double* center = self.centers + j * d
+        cdef double* moved = self.moved + j * d
+        cdef double share = weight / self.totals[j]
+        cdef Vec[double] gap, squares = splat(0.0)
+        if self.X.sparse:
+            for c in range(self.X.indptr[i], self.X.indptr[i + 1]):
+                moved[self.X.indices[c]] += share * stored_value(&self.X, c)
+            return self.sparse_distance(i, j)
+        for c from 0 <= c < d by DOUBLE_LANES:
+            gap = load(row + c) - _load_part(center + c, d - c)
+            squares = muladd(gap, gap, squares)
+            _store_part(moved + c, muladd(splat(share), gap, _load_part(moved + c, d - c)), d - c)
+        return lane_sum(squares)
 
 
 def absorb(X, weight, labels, centers, counts):
-    """New centres and counts, where each centre is the mean of `counts` earlier rows and X's."""
+    """New centres and counts, where each centre is the mean of `counts` earlier rows and X's.
+
+    Also returns X's inertia about the old centres.
+    """
     cdef _Absorption job = _Absorption()
     job.bind(X, len(centers))
     job.set_centers(centers)
@@ -359,4 +377,6 @@ def absorb(X, weight, labels, centers, counts):
         for c in range(j * d, (j + 1) * d):
             job.moved[c] = kept * job.centers[c]
     job.run(ceil_div(n, batch_rows(job)), 0, batch_bytes(job, batch_rows(job)))  # on one thread
-    return moved, totals
+    job.overflowed = not isfinite(job.inertia)
+    job.require_finite_distances()
+    return moved, totals, job.inertia

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from .assignment cimport Assignment, Ranking, Verdict, judge, no_ranking, rank
+from .assignment cimport SPARSE_RUN, Assignment, Ranking, Verdict, judge, no_ranking, rank
 from .centers cimport batch_bytes, exact_distance, list_clear_bits, prefetch_rows, read_rows
 from .matrix cimport load_panel, stored_value
 from .screening cimport distance_below, grown, row_term, shrunk, square_above
@@ -34,6 +34,7 @@ cdef struct Panel:  # each lane holds one row
     intp start
     intp count
     float* values  # (d, HEIGHT)
+    bint is_kept  # `values` lie in Hamerly.panels
     float* scores  # (width, HEIGHT): lower bounds on squared distances, without the row's term
     double* exact_row
     float[HEIGHT] lengths
@@ -45,19 +46,17 @@ cdef class Hamerly(Assignment):
     """The bound is a margin: how much farther than the row's own centre all the others are."""
 
     cdef float* erosion  # what the last move takes off the margin, for each label
-    cdef float* panels  # all of X as the first pass loaded it, or NULL
+    cdef float* panels  # the first n_kept rows, as the first pass loaded them
+    cdef intp n_kept
     cdef float* float_labels  # 0, 1, 2, ...
-    cdef double pick_limit  # from this share of the rows, taking all costs less than picking
 
-    def __init__(self, X, intp k, bint bounded=True, bint keep_panels=False):
-        """`keep_panels` spares later passes the loading of dense X, for a float32 copy's memory."""
+    def __init__(self, X, intp k, bint bounded=True, intp max_bytes=0):
+        """What the bounds leave of `max_bytes` is spent on keeping dense rows as panels."""
         self.set_up(X, k)
         self.cut_tasks(HEIGHT, bounded)
-        if keep_panels and not self.X.sparse:
-            self.panels = <float*>self.reserve(4 * self.d * round_up(self.X.n_rows, HEIGHT))
-        cdef double cost = (k + (0 if self.panels else READING)) * (self.d + 3)
-        cdef double picking = PICKING_ROW + (self.X.col_stride != 1) * PICKING_VALUE * self.d
-        self.pick_limit = 1 if self.X.sparse else cost / (cost + picking)
+        if max_bytes and not self.X.sparse:
+            self.n_kept = self.rows_within(max_bytes, 4 * self.d)
+            self.panels = <float*>self.reserve(4 * self.d * self.n_kept)
         self.erosion = self.drift
         self.float_labels = <float*>self.reserve(self.width * sizeof(float))
         for k in range(self.width):
@@ -81,7 +80,6 @@ cdef class Hamerly(Assignment):
         cdef Panel panel
         panel.scores = <float*>carve(&scratch, 4 * HEIGHT * self.width)
         panel.exact_row = <double*>carve(&scratch, batch_bytes(self, 1))
-        panel.values = <float*>scratch
         panel.rows = NULL
         self.clear(start, stop)
         cdef intp n_picks = self.pick(start, stop, picks), n_moved = 0
@@ -91,9 +89,10 @@ cdef class Hamerly(Assignment):
             if self.overflowed:
                 return
             panel.count = min(<intp>HEIGHT, count - i)
+            panel.values, panel.is_kept = <float*>scratch, n_picks < 0 and start + i < self.n_kept
             if n_picks < 0:
                 panel.start = start + i
-                if self.panels:
+                if panel.is_kept:
                     panel.values = self.panels + panel.start * self.d
             else:
                 panel.start, panel.rows = 0, picks + i
@@ -101,7 +100,7 @@ cdef class Hamerly(Assignment):
             if self.X.sparse:
                 self.screen_sparse(&panel)
             else:
-                if panel.rows or self.is_fresh or not self.panels:
+                if self.is_fresh or not panel.is_kept:
                     self.fill(&panel)
                 self.screen_dense(&panel)
             n_moved += self.record(&panel)
@@ -112,9 +111,15 @@ cdef class Hamerly(Assignment):
         if self.is_fresh or not self.bounds:
             return -1
         cdef intp middle = min(start + TRIAL_ROWS, stop), n_picks = self.erode(start, middle, picks)
-        if n_picks >= self.pick_limit * (middle - start):
+        if n_picks >= self.pick_limit(start < self.n_kept) * (middle - start):
             return -1
         return n_picks + self.erode(middle, stop, picks + n_picks)
+
+    cdef double pick_limit(self, bint is_kept) noexcept nogil:
+        """The share of the rows from which taking all costs less than picking."""
+        cdef double cost = (self.k + (0 if is_kept else READING)) * (self.d + 3)
+        cdef double picking = PICKING_ROW + (self.X.col_stride != 1) * PICKING_VALUE * self.d
+        return 1 if self.X.sparse else cost / (cost + picking)
 
     cdef intp erode(self, intp start, intp stop, intp* picks) noexcept nogil:
         cdef float[64] erosion
@@ -152,7 +157,7 @@ cdef class Hamerly(Assignment):
         cdef Vec[float] values
         cdef const float* column
         cdef intp first, j, v, k = self.k
-        cdef intp ahead = PANELS_AHEAD * HEIGHT * self.d if self.panels and not panel.rows else 0
+        cdef intp ahead = PANELS_AHEAD * HEIGHT * self.d if panel.is_kept else 0
         for first from 0 <= first < panel.count by TILE_HEIGHT:
             clear_tile(&lengths[0], 2)
             for j in range(self.d):
@@ -258,19 +263,27 @@ cdef inline inlined _sparse_tile(
 ) noexcept nogil:
     """Scores of one row, which is zero past the panel's end, for the next few centres."""
     cdef Vec[float] sums[SPARSE_VECTORS]
+    cdef Vec[float] run[SPARSE_VECTORS]
     cdef float[SPARSE_VECTORS * FLOAT_LANES] products
     cdef const float* column
-    cdef float value, length = 0
-    cdef intp position, v, row, j = first[0]
+    cdef float value, run_length, length = 0
+    cdef intp position, v, start = 0, stop = 0, j = first[0]
     clear_tile(&sums[0], vectors)
     if i < panel.count:
-        row = _row_in(panel, i)
-        for position in range(job.X.indptr[row], job.X.indptr[row + 1]):
+        start, stop = job.X.indptr[_row_in(panel, i)], job.X.indptr[_row_in(panel, i) + 1]
+    while start < stop:
+        clear_tile(&run[0], vectors)
+        run_length = 0
+        for position in range(start, min(start + SPARSE_RUN, stop)):
             value = stored_value(&job.X, position) * job.scale
             column = job.packed + job.X.indices[position] * job.width + j
-            length += value * value
+            run_length += value * value
             for v in range(vectors):
-                sums[v] = muladd(splat(value), load(column + v * FLOAT_LANES), sums[v])
+                run[v] = muladd(splat(value), load(column + v * FLOAT_LANES), run[v])
+        for v in range(vectors):
+            sums[v] = sums[v] + run[v]
+        length += run_length
+        start += SPARSE_RUN
     for v in range(vectors):
         store(products + v * FLOAT_LANES, sums[v])
     for v in range(min(<intp>vectors * FLOAT_LANES, job.k - j)):

@@ -1,25 +1,31 @@
-"""Assignment with a bound for each group of centres, so that a row meets only a few groups."""
+"""Assignment with a bound for each group of centres, so that a row meets only a few groups.
 
-from libc.math cimport INFINITY
+Rows and centres meet as 16-bit integers (short_rows.pxd). The bounds allow for that rounding.
+"""
+
+from libc.math cimport INFINITY, sqrtf
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from .assignment cimport Assignment, Ranking, Verdict, judge, no_ranking, rank
+from .assignment cimport Assignment, Ranking, no_ranking, rank
 from .centers cimport batch_bytes, exact_distance, list_clear_bits, read_rows
 from .matrix cimport Matrix, load_rows, value_bytes
-from .screening cimport distance_below, grown, row_term, shrunk, square_above
+from .screening cimport distance_below, grown, rounding_of, row_term, shrunk, square_above
+from .short_rows cimport MAX_COLUMNS, SHORT_LANES, Rounded, round_row, short_product
 from .simd cimport (
-    FLOAT_LANES, Vec, ceil_div, inlined, intp, lane, lanes_less, load, load_first, muladd, prefetch,
-    round_up, splat, store, sum_each, transpose, vmin, vsqrt, where_equal,
+    FLOAT_LANES, Vec, as_floats, ceil_div, count_from, inlined, intp, lane, lane_min, lanes_equal,
+    lanes_less, load, load_ints, lowest_bit, min_each, muladd, pair_products, prefetch, round_up,
+    splat, store, vmax, vmin, vsqrt, where_equal,
 )
 from .threads cimport carve
-from .tiles cimport clear_tile
 
 cdef enum:
-    MAX_HEIGHT = 128
-    # Centres in a strip. Each fills two lanes, with two columns, to make groups smaller.
-    STRIP = FLOAT_LANES // 2
-    # Memory delivers about this many cache lines while a tile goes this much deeper.
+    MAX_HEIGHT = 512
+    CHUNK_VALUES = 1 << 16  # a chunk's rows are read once for each group, so they should stay in L2
+    LOADED_ROWS = 16
+    ROW_FACTS = 4  # floats kept for each row beside its groups' bounds
+    TILE_ROWS = 8
+    # Memory delivers about this many cache lines while a tile takes this many pairs of columns.
     PREFETCH_LINES = 12
     PREFETCH_DEPTH = 32
 
@@ -32,34 +38,25 @@ cdef struct Lookahead:  # rows to prefetch a little at a time, so that memory wo
 cdef struct Chunk:  # `height` consecutive rows, numbered from 0
     intp start
     intp count
+    short* rows  # (height, row_size)
+    float* units  # these three are the fields of Rounded
+    float* squares
+    float* residuals
     float* upper  # bounds on the distance to the own centre
     float* lower  # (groups, height): bounds on the distance to each group's other centres
-    # Scratch, valid for the rows that are loaded and the groups that are searched:
-    float* values
-    double* row
-    float* runner_up  # (groups, height): `lower` without the group's nearest centre
-    float* nearest  # (groups, height): the slot of that centre
-    const float** address  # of each row in `values`
+    # Scratch, valid for the rows whose upper bound has been tightened:
     float* terms  # see row_term
+    float* blurs  # how far rounding can change a distance, apart from a share of that distance
+    float* own_slot
     float* own_lower
+    char* loaded
     Lookahead ahead
 
 
-cdef inline Lookahead _look_ahead(const Matrix* X, intp start, intp count) noexcept nogil:
-    """Covers these rows where they are one stretch of memory, and otherwise nothing."""
-    cdef intp row_bytes = X.n_cols * value_bytes(X)
-    if X.sparse or X.col_stride != 1 or X.row_stride != X.n_cols or start >= X.n_rows:
-        return Lookahead(X.data, 0)
-    return Lookahead(X.data + start * row_bytes, min(count, X.n_rows - start) * row_bytes)
-
-
-cdef inline inlined _advance(Lookahead* ahead) noexcept nogil:
-    cdef int line
-    if ahead.n_bytes > 0:
-        for line in range(PREFETCH_LINES):
-            prefetch(ahead.next + 64 * line)
-        ahead.next += 64 * PREFETCH_LINES
-        ahead.n_bytes -= 64 * PREFETCH_LINES
+cdef struct Favourite:  # the centre of a group that seems nearest to a row
+    intp slot
+    float upper  # a bound on the distance to it
+    float rest  # a lower bound on the distance to the others
 
 
 cdef class Yinyang(Assignment):
@@ -68,211 +65,288 @@ cdef class Yinyang(Assignment):
     cdef intp n_groups, group_size
     cdef intp* order  # the label in each slot. A group is a run of slots.
     cdef intp* slot_of
-    cdef float* strips  # the centres again, by slot, as (width / STRIP, pairs of columns, STRIP, 2)
-    cdef float* strip_terms
+    cdef short* kept  # the first n_kept rows, rounded. The others are rounded in every pass.
+    cdef intp n_kept, row_size, center_size
+    # By slot, -2 times the centres:
+    cdef short* rounded  # (k, center_size)
+    cdef int* strips  # the same as (width / FLOAT_LANES, pairs of columns, FLOAT_LANES)
+    cdef float* slot_units
+    cdef float* slot_terms
     cdef float* group_drift
+    cdef float center_blur  # no centre's residual is a larger share of its length
 
-    def __init__(self, X, order, intp max_groups):
-        """`order` lists the labels so that neighbours in it, which share a group, lie close."""
+    def __init__(self, X, order, intp max_groups, intp max_bytes):
+        """`order` lists the labels so that neighbours in it, which share a group, lie close.
+
+        What the bounds leave of `max_bytes` is spent on keeping rounded rows.
+        """
         cdef intp slot, k = len(order)
         self.set_up(X, k)
-        if self.X.sparse or max_groups < 1 or sorted(order) != list(range(k)):
-            raise ValueError("Expected dense rows, each label once, and room for a group.")
-        # Float32 rows that need no shift can be read where they lie, in whole pairs.
-        self.wants_raw = self.X.single and self.X.col_stride == 1 and self.d % 2 == 0
+        if self.X.sparse or self.d > MAX_COLUMNS:
+            raise ValueError(f"Expected dense rows of at most {MAX_COLUMNS} values.")
+        if max_groups < 1 or sorted(order) != list(range(k)):
+            raise ValueError("Expected each label once, and room for a group.")
+        self.rounding = rounding_of(0)  # the sums are exact
         self.order = <intp*>self.reserve(2 * k * sizeof(intp))
         self.slot_of = self.order + k
         for slot in range(k):
             self.order[slot] = order[slot]
             self.slot_of[self.order[slot]] = slot
-        self.strip_terms = <float*>self.reserve(self.width * sizeof(float))
-        self.group_size = round_up(ceil_div(self.k, max_groups), STRIP)
-        self.n_groups = ceil_div(self.k, self.group_size)
-        self.strips = <float*>self.reserve_zeros(self.width * self.stride * sizeof(float))
-        self.group_drift = <float*>self.reserve(self.n_groups * sizeof(float))
-        # The rows of a chunk are read once for each group, so they should stay in L2.
+        self.group_size = round_up(ceil_div(k, max_groups), FLOAT_LANES)
+        self.n_groups = ceil_div(k, self.group_size)
         self.cut_tasks(
-            MAX_HEIGHT if self.d <= 2048 else 64, 1 + self.n_groups
+            min(<intp>MAX_HEIGHT, round_up(CHUNK_VALUES // self.d, 64)), ROW_FACTS + self.n_groups
         )
+        self.row_size, self.center_size = round_up(self.d, 2), round_up(self.d, SHORT_LANES)
+        self.n_kept = self.rows_within(max_bytes, 2 * self.row_size)
+        self.kept = <short*>self.reserve(2 * (self.n_kept * self.row_size + SHORT_LANES))
+        self.rounded = <short*>self.reserve_zeros(2 * k * self.center_size)
+        self.strips = <int*>self.reserve_zeros(2 * self.width * self.row_size)
+        self.slot_units = <float*>self.reserve_zeros(4 * (2 * self.width + self.n_groups))
+        self.slot_terms = self.slot_units + self.width
+        self.group_drift = self.slot_terms + self.width
+        for slot in range(k, self.width):
+            self.slot_terms[slot] = INFINITY
 
     cdef intp prepare(self) except -1:
-        cdef intp j, c, group
-        cdef const float* center
-        cdef float* pairs
-        for j in range(self.k):
-            center = self.packed + self.order[j] * self.stride
-            pairs = self.strips + j // STRIP * STRIP * self.stride + j % STRIP * 2
-            for c from 0 <= c < self.d by 2:
-                memcpy(pairs + c * STRIP, center + c, 2 * sizeof(float))
+        cdef intp slot, c, group, n_pairs = self.row_size // 2
+        cdef short* center
+        cdef int* pairs
+        cdef Rounded rounded
+        cdef float share = 0
         memset(self.group_drift, 0, self.n_groups * sizeof(float))
-        for j in range(self.k):
-            group = j // self.group_size
-            self.group_drift[group] = max(self.group_drift[group], self.drift[self.order[j]])
-            self.strip_terms[j] = self.center_terms[self.order[j]]
-        for j in range(self.k, self.width):
-            self.strip_terms[j] = INFINITY
-        return 4 * self.height * (self.stride + 2 * self.n_groups + 4) + batch_bytes(self, 1) + 64
+        for slot in range(self.k):
+            center = self.rounded + slot * self.center_size
+            rounded = round_row(self.packed + self.order[slot] * self.stride, self.row_size, center)
+            self.slot_units[slot] = rounded.unit
+            self.slot_terms[slot] = rounded.square / 4 * (1 - self.rounding.error)
+            if rounded.square > 1e-28:  # `blurs` covers the whole of a smaller one's residual
+                share = max(share, rounded.residual / sqrtf(rounded.square))
+            pairs = self.strips + slot // FLOAT_LANES * FLOAT_LANES * n_pairs + slot % FLOAT_LANES
+            for c in range(n_pairs):
+                pairs[c * FLOAT_LANES] = (<int*>center)[c]
+            group = slot // self.group_size
+            self.group_drift[group] = max(self.group_drift[group], self.drift[self.order[slot]])
+        self.center_blur = share + 4e-6  # the excess covers rounding in applying it
+        cdef intp per_row = 2 * self.row_size + 4 * 4
+        return self.height * per_row + max(batch_bytes(self, 1), 4 * LOADED_ROWS * self.stride)
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp group, count, height = self.height, n_moved = 0
+        cdef intp height = self.height, n_moved = 0
         cdef intp stop = min((index + 1) * self.rows_per_task, self.X.n_rows)
-        cdef intp[MAX_HEIGHT + FLOAT_LANES] listed
+        cdef short* spare_rows = <short*>carve(&scratch, 2 * height * self.row_size)
         cdef Chunk chunk
-        chunk.values = <float*>carve(&scratch, 4 * height * self.stride)
-        chunk.runner_up = <float*>carve(&scratch, 4 * height * self.n_groups)
-        chunk.nearest = <float*>carve(&scratch, 4 * height * self.n_groups)
-        chunk.address = <const float**>carve(&scratch, 8 * height)
         chunk.terms = <float*>carve(&scratch, 4 * height)
+        chunk.blurs = <float*>carve(&scratch, 4 * height)
+        chunk.own_slot = <float*>carve(&scratch, 4 * height)
         chunk.own_lower = <float*>carve(&scratch, 4 * height)
-        chunk.row = <double*>scratch
+        chunk.loaded = scratch
         chunk.start = index * self.rows_per_task
         self.clear(chunk.start, stop)
         while chunk.start < stop and not self.overflowed:
             chunk.count = min(height, stop - chunk.start)
-            chunk.upper = self.bounds + chunk.start * (1 + self.n_groups)
-            chunk.lower = chunk.upper + height
-            chunk.ahead = _look_ahead(&self.X, chunk.start + height, height)
-            self.loosen(&chunk)
-            count = _list_overlaps(&chunk, height, 0, self.n_groups, listed)
-            if count:
-                self.load_and_tighten(&chunk, listed, count)
-                for group in range(self.n_groups):
-                    count = _list_overlaps(&chunk, height, group, 1, listed)
-                    self.search_group(&chunk, group, listed, count)
-                for count in range(_list_overlaps(&chunk, height, 0, self.n_groups, listed)):
-                    n_moved += self.settle(&chunk, listed[count])
+            chunk.units = self.bounds + chunk.start * self.bounds_per_row
+            chunk.squares, chunk.residuals = chunk.units + height, chunk.units + 2 * height
+            chunk.upper, chunk.lower = chunk.units + 3 * height, chunk.units + ROW_FACTS * height
+            chunk.rows = spare_rows
+            if chunk.start < self.n_kept:
+                chunk.rows = self.kept + chunk.start * self.row_size
+            chunk.ahead = self.look_ahead(chunk.start + height)
+            n_moved += self.relabel(&chunk)
             chunk.start += height
         self.n_moved.fetch_add(n_moved)
 
+    cdef Lookahead look_ahead(self, intp start) noexcept nogil:
+        """Covers a chunk's rows where they are one stretch of memory, and otherwise nothing."""
+        cdef intp count = min(self.height, self.X.n_rows - start), size = 2 * self.row_size
+        if start < self.n_kept and not self.is_fresh:
+            return Lookahead(<const char*>self.kept + start * size, count * size)
+        if count <= 0 or self.X.col_stride != 1 or self.X.row_stride != self.d:
+            return Lookahead(NULL, 0)
+        size = self.d * value_bytes(&self.X)
+        return Lookahead(self.X.data + start * size, count * size)
+
+    cdef intp relabel(self, Chunk* chunk) noexcept nogil:
+        """Returns how many rows moved."""
+        cdef intp[MAX_HEIGHT + FLOAT_LANES] listed
+        cdef intp i, group, n_moved = 0
+        self.loosen(chunk)
+        cdef intp count = _list_overlaps(chunk, self.height, 0, self.n_groups, listed)
+        if not count:
+            return 0
+        if self.is_fresh or chunk.start >= self.n_kept:
+            self.round_rows(chunk, listed, count)
+        self.tighten(chunk, listed, count)
+        for group in range(self.n_groups):
+            count = _list_overlaps(chunk, self.height, group, 1, listed)
+            self.search_group(chunk, group, listed, count)
+        for i in range(_list_overlaps(chunk, self.height, 0, self.n_groups, listed)):
+            n_moved += self.settle(chunk, listed[i])
+        return n_moved
+
     cdef void loosen(self, Chunk* chunk) noexcept nogil:
+        cdef const int* label = self.label + chunk.start
+        cdef const float* own_drift = self.drift
+        cdef float* upper = chunk.upper
         cdef float* lower
         cdef Vec[float] drift
-        cdef intp i, group
-        for i in range(chunk.count):
-            chunk.upper[i] = grown(chunk.upper[i] + self.drift[self.label[chunk.start + i]])
+        cdef intp i, group, count = chunk.count
+        for i in range(count):
+            upper[i] = grown(upper[i] + own_drift[label[i]])
         for group in range(self.n_groups):
             lower, drift = chunk.lower + group * self.height, splat(self.group_drift[group])
-            for i from 0 <= i < chunk.count by FLOAT_LANES:
+            for i from 0 <= i < count by FLOAT_LANES:
                 store(lower + i, (load(lower + i) - drift) * splat(shrunk(1)))
 
-    cdef void load_and_tighten(self, Chunk* chunk, const intp* listed, intp count) noexcept nogil:
-        """Load the listed rows, and measure the distance to their own centres afresh."""
-        cdef intp[MAX_HEIGHT] picks
-        cdef Vec[float] lengths[FLOAT_LANES]
-        cdef Vec[float] products[FLOAT_LANES]
-        cdef float[FLOAT_LANES] center_terms, terms, lowers, uppers
-        cdef Vec[float] term, lower
-        cdef const float* rows[FLOAT_LANES]
-        cdef const float* centers[FLOAT_LANES]
-        cdef intp first, i, c, stride = self.stride
-        cdef bint whole = self.X.col_stride != 1 or count == chunk.count
-        cdef int label
+    cdef void round_rows(self, Chunk* chunk, const intp* listed, intp count) noexcept nogil:
+        cdef Matrix X = self.X
+        cdef float* values = <float*>chunk.loaded
+        cdef Rounded rounded
+        cdef intp first, i, at, n_loaded
+        X.data += chunk.start * X.row_stride * value_bytes(&X)
+        if X.col_stride != 1 or count == chunk.count:  # picking would cost more than it saves
+            listed = NULL
+            count = chunk.count
+        for first from 0 <= first < count by LOADED_ROWS:
+            n_loaded = min(<intp>LOADED_ROWS, count - first)
+            load_rows(&X, listed, first, n_loaded, self.shift, self.scales, values, self.stride)
+            for i in range(n_loaded):
+                at = listed[first + i] if listed else first + i
+                rounded = round_row(
+                    values + i * self.stride, self.row_size, chunk.rows + at * self.row_size
+                )
+                chunk.units[at], chunk.squares[at] = rounded.unit, rounded.square
+                chunk.residuals[at] = rounded.residual
+
+    cdef void tighten(self, Chunk* chunk, const intp* listed, intp count) noexcept nogil:
+        """Measure afresh the distance from the listed rows to their own centres."""
+        cdef float* scores = chunk.own_lower
+        cdef Vec[float] square, term, blur, lower, unlisted = splat(<float>INFINITY)
+        cdef intp i, at, slot, size = self.row_size
+        cdef float product
+        for i from 0 <= i < chunk.count by FLOAT_LANES:
+            store(scores + i, unlisted)
         for i in range(count):
-            picks[i] = chunk.start + listed[i]
-            chunk.address[listed[i]] = chunk.values + (listed[i] if whole else i) * stride
-        if self.is_raw:
-            for i in range(count):
-                chunk.address[listed[i]] = <const float*>self.X.data + picks[i] * self.X.row_stride
-        elif whole:
-            load_rows(
-                &self.X, NULL, chunk.start, chunk.count, self.shift, self.scales, chunk.values,
-                stride,
+            at = listed[i]
+            prefetch(chunk.rows + listed[i + FLOAT_LANES] * size)
+            chunk.own_slot[at] = slot = self.slot_of[self.label[chunk.start + at]]
+            product = short_product(
+                chunk.rows + at * size, self.rounded + slot * self.center_size, size
             )
-        else:
-            load_rows(&self.X, picks, 0, count, self.shift, self.scales, chunk.values, stride)
-        for first from 0 <= first < count by FLOAT_LANES:
-            for i in range(FLOAT_LANES):
-                label = self.label[chunk.start + listed[first + i]]
-                rows[i], centers[i] = chunk.address[listed[first + i]], self.packed + label * stride
-                center_terms[i] = self.center_terms[label]
-            for i from 0 <= i < FLOAT_LANES by 4:
-                _own_products(&lengths[i], &products[i], &rows[i], &centers[i], self.d)
-            term = row_term(sum_each(&lengths[0]), self.rounding)
-            lower = sum_each(&products[0]) + load(center_terms) + term
-            store(terms, term)
-            store(lowers, distance_below(lower))
-            store(uppers, vsqrt(square_above(lower, term, self.rounding)))
-            for i in range(FLOAT_LANES):
-                c = listed[first + i]
-                chunk.terms[c], chunk.own_lower[c], chunk.upper[c] = terms[i], lowers[i], uppers[i]
+            scores[at] = self.slot_terms[slot] + product * self.slot_units[slot] * chunk.units[at]
+        for i from 0 <= i < chunk.count by FLOAT_LANES:
+            # A centre's length is at most the row's plus their distance.
+            square = load(chunk.squares + i)
+            blur = muladd(vsqrt(square), splat(self.center_blur), load(chunk.residuals + i))
+            blur, term = blur + splat(<float>1e-14), row_term(square, self.rounding)
+            lower = load(scores + i) + term
+            store(chunk.upper + i, where_equal(
+                load(scores + i), unlisted, load(chunk.upper + i), _above(self, lower, term, blur)
+            ))
+            store(chunk.own_lower + i, _below(self, lower, blur))
+            store(chunk.terms + i, term)
+            store(chunk.blurs + i, blur)
 
     cdef void search_group(
         self, Chunk* chunk, intp group, const intp* listed, intp count
     ) noexcept nogil:
-        """Find the listed rows' two nearest centres in the group, leaving out their own."""
-        cdef Vec[float] square[FLOAT_LANES]
-        cdef const float* rows[FLOAT_LANES]
-        cdef float[FLOAT_LANES] terms, owners, lowers, seconds, winners
-        cdef Vec[float] score, label
-        cdef Ranking ranking
-        cdef intp first, i, j, at, stop = min(self.k, (group + 1) * self.group_size)
+        """Renew the listed rows' bounds for a group."""
+        cdef Vec[float] lowest[FLOAT_LANES]
+        cdef float[FLOAT_LANES] terms, blurs, lowers
+        cdef float* lower = chunk.lower + group * self.height
+        cdef intp first, i, slot, stop = self.group_end(group)
+        cdef int tall = min(<int>TILE_ROWS, <int>FLOAT_LANES)
         for first from 0 <= first < count by FLOAT_LANES:
             for i in range(FLOAT_LANES):
-                at = listed[first + i]
-                rows[i], terms[i] = chunk.address[at], chunk.terms[at]
-                owners[i] = self.slot_of[self.label[chunk.start + at]]
-            ranking = no_ranking()
-            for j from group * self.group_size <= j < stop by STRIP:
-                _strip_products(
-                    &square[0], rows, count - first, self.strips + j * self.stride,
-                    ceil_div(self.d, 2), &chunk.ahead,
-                )
-                transpose(&square[0])
-                label = splat(<float>j)
-                for i in range(STRIP):
-                    score = square[2 * i] + square[2 * i + 1] + splat(self.strip_terms[j + i])
-                    score = where_equal(label, load(owners), splat(<float>INFINITY), score)
-                    rank(&ranking, score, label)
-                    label = label + splat(<float>1)
-            store(lowers, distance_below(ranking.best + load(terms)))
-            store(seconds, distance_below(ranking.second + load(terms)))
-            store(winners, ranking.label)
-            for i in range(min(<intp>FLOAT_LANES, count - first)):
-                at = group * self.height + listed[first + i]
-                chunk.lower[at], chunk.runner_up[at] = lowers[i], seconds[i]
-                chunk.nearest[at] = winners[i]
+                terms[i], blurs[i] = chunk.terms[listed[first + i]], chunk.blurs[listed[first + i]]
+                lowest[i] = splat(<float>INFINITY)
+            for i from 0 <= i < min(<intp>FLOAT_LANES, count - first) by tall:
+                for slot from group * self.group_size <= slot < stop by FLOAT_LANES:
+                    _score_strip(self, chunk, listed + first + i, tall, slot, &lowest[i])
+            store(lowers, _below(self, min_each(&lowest[0]) + load(terms), load(blurs)))
+            for i in reversed(range(FLOAT_LANES)):  # so that the last row overwrites its repeats
+                lower[listed[first + i]] = lowers[i]
+
+    cdef inline intp group_end(self, intp group) noexcept nogil:
+        return min(self.k, (group + 1) * self.group_size)
 
     cdef bint settle(self, Chunk* chunk, intp i) noexcept nogil:
         """Label a row for which some other centre may be nearer. Returns whether it moved."""
         cdef float* lower = chunk.lower + i
-        cdef float best = chunk.own_lower[i], rest = INFINITY
-        cdef intp group, at = -1, height = self.height
-        cdef int before = self.label[chunk.start + i], label = before
+        cdef float bound, best = chunk.own_lower[i], second = INFINITY
+        cdef intp group, likeliest = -1, height = self.height, own = <intp>chunk.own_slot[i]
+        cdef Favourite favourite = Favourite(own, 0, 0)
         for group in range(self.n_groups):
-            at = group * height if lower[group * height] < best else at
-            best = min(best, lower[group * height])
-        if at >= 0:
-            label, lower[at] = self.order[<intp>chunk.nearest[at + i]], chunk.runner_up[at + i]
-            at = self.slot_of[before] // self.group_size * height
-            lower[at] = min(lower[at], chunk.own_lower[i])
-            chunk.upper[i] = lane(
-                vsqrt(square_above(splat(best * best), splat(chunk.terms[i]), self.rounding)), 0
-            )
-        for group in range(self.n_groups):
-            rest = min(rest, lower[group * height])
-        if not chunk.upper[i] < rest:
-            label = self.decide(chunk, i, label, best)
-        self.label[chunk.start + i] = label
-        return label != before
+            bound = lower[group * height]
+            likeliest = group if bound < best else likeliest
+            second, best = min(second, max(bound, best)), min(best, bound)
+        if likeliest >= 0:
+            favourite = self.favourite_in(chunk, i, likeliest)
+            chunk.upper[i] = min(chunk.upper[i], favourite.upper)
+            second = min(second, favourite.rest)
+        cdef intp slot = favourite.slot if chunk.upper[i] < second else self.decide(chunk, i)
+        if slot == own:
+            return False
+        if slot == favourite.slot:
+            lower[likeliest * height] = favourite.rest
+        lower += <unsigned>own // <unsigned>self.group_size * height
+        lower[0] = min(lower[0], chunk.own_lower[i])
+        self.label[chunk.start + i] = self.order[slot]
+        return True
 
-    cdef int decide(self, Chunk* chunk, intp i, int favourite, float its_lower) noexcept nogil:
-        """Compare exactly the centres of every group that the bounds cannot rule out."""
-        cdef Verdict verdict = Verdict(INFINITY, INFINITY, 0)
-        cdef float* lower = chunk.lower + i
-        cdef intp j, at
-        cdef float bound
-        read_rows(self, NULL, chunk.start + i, 1, chunk.row)
-        for j in range(self.k):
-            bound = lower[self.slot_of[j] // self.group_size * self.height]
-            if j == favourite or not chunk.upper[i] < bound:
-                judge(&verdict, exact_distance(self, chunk.start + i, chunk.row, j), j)
-        if verdict.best == INFINITY:
+    cdef inline Favourite favourite_in(self, Chunk* chunk, intp i, intp group) noexcept nogil:
+        cdef Vec[float] scores, term = splat(chunk.terms[i]), blur = splat(chunk.blurs[i])
+        cdef Ranking ranking = no_ranking()
+        cdef intp slot
+        for slot from group * self.group_size <= slot < self.group_end(group) by FLOAT_LANES:
+            scores = splat(<float>INFINITY)
+            _score_strip(self, chunk, &i, 1, slot, &scores)
+            rank(&ranking, scores, splat(<float>slot))
+        cdef Vec[float] best = splat(lane_min(ranking.best)), zero = splat(<float>0)
+        cdef int winner = lowest_bit(lanes_equal(ranking.best, best))
+        scores = where_equal(count_from(<float>-winner), zero, ranking.second, ranking.best)
+        return Favourite(
+            <intp>lane(ranking.label, winner) + winner,
+            lane(_above(self, best + term, term, blur), 0),
+            lane(_below(self, splat(lane_min(scores)) + term, blur), 0),
+        )
+
+    cdef intp decide(self, Chunk* chunk, intp i) noexcept nogil:
+        """Compare exactly the centres that the bounds cannot rule out. Returns the best's slot."""
+        cdef double* values = <double*>chunk.loaded
+        cdef Vec[float] scores, term = splat(chunk.terms[i]), blur = splat(chunk.blurs[i])
+        cdef intp group, first, slot, row = chunk.start + i, label = self.label[row]
+        cdef unsigned ruled_out
+        read_rows(self, NULL, row, 1, values)
+        cdef double distance, best = exact_distance(self, row, values, label)
+        for group in range(self.n_groups):
+            if chunk.upper[i] < chunk.lower[group * self.height + i]:
+                continue
+            for first from group * self.group_size <= first < self.group_end(group) by FLOAT_LANES:
+                scores = splat(<float>INFINITY)
+                _score_strip(self, chunk, &i, 1, first, &scores)
+                ruled_out = lanes_less(splat(chunk.upper[i]), _below(self, scores + term, blur))
+                for slot in range(first, min(first + FLOAT_LANES, self.k)):
+                    if not ruled_out >> (slot - first) & 1:
+                        distance = exact_distance(self, row, values, self.order[slot])
+                        if distance < best or (distance == best and self.order[slot] < label):
+                            best, label = distance, self.order[slot]
+        if not best < INFINITY:
             self.overflowed = True
-        if verdict.label != favourite:
-            at = self.slot_of[favourite] // self.group_size * self.height
-            lower[at] = min(lower[at], its_lower)
-        chunk.upper[i] = self.above(verdict.best)
-        return verdict.label
+        chunk.upper[i] = self.above(best)
+        return self.slot_of[label]
+
+
+cdef inline Vec[float] _below(Yinyang job, Vec[float] lower, Vec[float] blur) noexcept nogil:
+    """A bound on the true distance, from a lower bound on the rounded rows' squared distance."""
+    cdef Vec[float] distance = distance_below(lower) * splat(1 - job.center_blur)
+    return vmax(distance - blur, splat(<float>0))
+
+
+cdef inline Vec[float] _above(
+    Yinyang job, Vec[float] lower, Vec[float] term, Vec[float] blur
+) noexcept nogil:
+    return muladd(vsqrt(square_above(lower, term, job.rounding)), splat(1 + job.center_blur), blur)
 
 
 cdef intp _list_overlaps(
@@ -298,48 +372,41 @@ cdef intp _list_overlaps(
     return count
 
 
-cdef inline inlined _own_products(
-    Vec[float]* lengths, Vec[float]* products, const float** rows, const float** centers, intp depth
+cdef inline inlined _advance(Lookahead* ahead) noexcept nogil:
+    cdef int line
+    if ahead.n_bytes > 0:
+        for line in range(PREFETCH_LINES):
+            prefetch(ahead.next + 64 * line)
+        ahead.next += 64 * PREFETCH_LINES
+        ahead.n_bytes -= 64 * PREFETCH_LINES
+
+
+cdef inline inlined _score_strip(
+    Yinyang job, Chunk* chunk, const intp* listed, int count, intp slot, Vec[float]* lowest
 ) noexcept nogil:
-    """For four rows at once, the lanes that sum to row @ row and to row @ centre."""
-    cdef Vec[float] sums[8]
-    cdef Vec[float] values
-    cdef intp c
+    """Lower lowest[i] to row listed[i]'s scores for a vector of centres, other than its own.
+
+    A score plus the row's term is a lower bound on the rounded rows' squared distance.
+    """
+    cdef const int* rows[TILE_ROWS]
+    cdef Vec[int] sums[TILE_ROWS]
+    cdef Vec[int] centers
+    cdef intp start, c, n_pairs = job.row_size // 2
+    cdef const int* strip = job.strips + slot * n_pairs
     cdef int i
-    clear_tile(&sums[0], 8)
-    for c from 0 <= c < depth by FLOAT_LANES:
-        for i in range(4):
-            values = load(rows[i] + c) if c + FLOAT_LANES <= depth else load_first(
-                rows[i] + c, depth - c
-            )
-            sums[i] = muladd(values, values, sums[i])
-            sums[4 + i] = muladd(values, load(centers[i] + c), sums[4 + i])
-    for i in range(4):
-        lengths[i], products[i] = sums[i], sums[4 + i]
-
-
-cdef inline Vec[float] _splat_pair(const float* pair) noexcept nogil:
-    cdef Vec[double] both = splat((<const double*>pair)[0])
-    return (<Vec[float]*>&both)[0]
-
-
-cdef inline inlined _strip_products(
-    Vec[float]* square, const float** rows, intp count, const float* strip, intp depth,
-    Lookahead* ahead,
-) noexcept nogil:
-    """square[i] = rows[i] @ strip, with sums over even and odd columns in neighbouring lanes."""
-    cdef Vec[float] sums[8]  # enough to hide the latency of muladd
-    cdef Vec[float] centers
-    cdef int first, i, tall = min(8, <int>FLOAT_LANES)
-    cdef intp start, c
-    for first from 0 <= first < FLOAT_LANES by tall:
-        clear_tile(&sums[0], tall)
-        if first < count:
-            for start from 0 <= start < depth by PREFETCH_DEPTH:
-                _advance(ahead)
-                for c in range(start, min(start + PREFETCH_DEPTH, depth)):
-                    centers = load(strip + c * FLOAT_LANES)
-                    for i in range(tall):
-                        sums[i] = muladd(_splat_pair(rows[first + i] + 2 * c), centers, sums[i])
-        for i in range(tall):
-            square[first + i] = sums[i]
+    for i in range(count):
+        rows[i], sums[i] = <const int*>chunk.rows + listed[i] * n_pairs, splat(<int>0)
+    for start from 0 <= start < n_pairs by PREFETCH_DEPTH:
+        if count > 1:
+            _advance(&chunk.ahead)
+        for c in range(start, min(start + PREFETCH_DEPTH, n_pairs)):
+            centers = load_ints(strip + c * FLOAT_LANES)
+            for i in range(count):
+                sums[i] = sums[i] + pair_products(splat(rows[i][c]), centers)
+    cdef Vec[float] units = load(job.slot_units + slot), terms = load(job.slot_terms + slot)
+    cdef Vec[float] score, slots = count_from(<float>slot)
+    for i in range(count):
+        score = muladd(as_floats(sums[i]) * units, splat(chunk.units[listed[i]]), terms)
+        lowest[i] = where_equal(
+            slots, splat(chunk.own_slot[listed[i]]), lowest[i], vmin(score, lowest[i])
+        )

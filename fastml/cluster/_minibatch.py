@@ -209,7 +209,7 @@ class MiniBatchKMeans(CenterClusterer):
         def sample() -> Rows:
             if size < rows.n_rows:
                 return MemoryRows(Block(sampler.draw(size)))
-            return MemoryRows(rows.take(np.arange(rows.n_rows)))
+            return rows if rows.in_memory else MemoryRows(rows.take(np.arange(rows.n_rows)))
 
         starts = [self._start(sample(), seed) for seed in self._start_seeds(self._seed)]
         if len(starts) == 1:

@@ -22,10 +22,12 @@ def shuffled(k):
 ROUTES = {
     "unbounded": lambda X, k: Hamerly(X, k, bounded=False),
     "one bound": Hamerly,
-    "kept panels": lambda X, k: Hamerly(X, k, keep_panels=True),
+    "kept panels": lambda X, k: Hamerly(X, k, max_bytes=2**30),
+    "some kept panels": lambda X, k: Hamerly(X, k, max_bytes=len(X) * (8 + 2 * X.shape[1])),
     "sparse": lambda X, k: Hamerly(sp.csr_array(X), k),
-    "small groups": lambda X, k: Yinyang(X, shuffled(k), k),
-    "large groups": lambda X, k: Yinyang(X, shuffled(k), 3),
+    "small groups": lambda X, k: Yinyang(X, shuffled(k), k, 2**30),
+    "large groups": lambda X, k: Yinyang(X, shuffled(k), 3, 0),
+    "one group": lambda X, k: Yinyang(X, shuffled(k), 1, len(X) * (24 + X.shape[1])),
 }
 
 
@@ -70,7 +72,13 @@ def test_layouts(rng, layout):
     follow(Hamerly(stored, 20), X, 20, rng)
     assert_nearest(X, X[:20], nearest_directly(stored, X[:20]))
     if layout != "CSR":
-        follow(Yinyang(stored, shuffled(20), 4), X, 20, rng)
+        follow(Yinyang(stored, shuffled(20), 4, 0), X, 20, rng)
+
+
+@pytest.mark.parametrize(("n", "d", "density"), [(40, 3000, 0.01), (70, 900, 0.5)])
+def test_long_sparse_rows(rng, n, d, density):
+    X = blobs(rng, n, d, 21) * (rng.random((n, d)) < density)
+    follow(Hamerly(sp.csr_array(X), 21), X, 21, rng)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -115,6 +123,20 @@ def test_values_without_a_distance(rng, route, bad, message):
         ROUTES[route](X, 3).update(X[:3])
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("d", [2, 31, 200])
+def test_gaps_as_fine_as_the_rounding(rng, route, d):
+    centers = rng.normal(size=(20, d))
+    ends = centers[rng.integers(20, size=(2, 1500))]
+    shares = 0.5 + rng.normal(size=(1500, 1)) * np.geomspace(1e-9, 1e-2, 1500)[:, None]
+    X = ends[0] + shares * (ends[1] - ends[0])
+    assignment = ROUTES[route](X, 20)
+    for step in 1e-7, 1e-6, 1e-5, 1e-4, 1e-3:
+        centers = centers + step * rng.normal(size=centers.shape)
+        assignment.update(centers)
+        assert_nearest(X, centers, assignment.labels)
+
+
 def test_bad_arguments(rng):
     X = rng.normal(size=(20, 4))
     with pytest.raises(ValueError, match="shape"):
@@ -122,4 +144,4 @@ def test_bad_arguments(rng):
     with pytest.raises(ValueError, match="cluster_centers_ contains NaN"):
         Hamerly(X, 3).update(np.full((3, 4), np.nan))
     with pytest.raises(ValueError, match="each label once"):
-        Yinyang(X, [0, 0, 5], 2)
+        Yinyang(X, [0, 0, 5], 2, 0)

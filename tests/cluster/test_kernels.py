@@ -88,7 +88,8 @@ def test_absorb_keeps_running_means(rng, layout, n, d, k):
     X, weight = rng.normal(size=(n, d)) * (rng.random((n, d)) < 0.6), rng.random(n)
     centers, counts, labels = rng.normal(size=(k, d)), rng.random(k), random_labels(rng, n, k)
     members = weight * (labels == np.arange(k)[:, None])
-    moved, totals = absorb(LAYOUTS[layout](X), weight, labels, centers, counts)
+    moved, totals, loss = absorb(LAYOUTS[layout](X), weight, labels, centers, counts)
+    assert_allclose(loss, weight @ ((X - centers[labels]) ** 2).sum(axis=1))
     assert_allclose(totals, counts + members.sum(axis=1))
     assert_allclose(moved * totals[:, None], centers * counts[:, None] + members @ X)
 
@@ -128,13 +129,21 @@ def greedy_seeds(X, weight, k, n_trials, seed):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("offset", [0, 1e9])
-@pytest.mark.parametrize(("n", "d", "n_trials"), [(63, 2, 1), (130, 49, 7), (200, 5, 12)])
+@pytest.mark.parametrize(("n", "d", "n_trials"), [(63, 2, 1), (130, 67, 7), (200, 5, 12)])
 def test_seeds(rng, layout, offset, n, d, n_trials):
     X, weight = blobs(rng, n, d, 6, spread=3), rng.integers(4, size=n).astype(float)
     X[:, 1:] *= rng.random((n, d - 1)) < 0.7
     X[:, 0] += offset
-    found = plus_plus(LAYOUTS[layout](X), weight, 6, n_trials, 3)
-    assert found.tolist() == greedy_seeds(X, weight, 6, n_trials, 3)
+    for max_bytes in 0, X.nbytes // 3, 2**30:
+        found = plus_plus(LAYOUTS[layout](X), weight, 6, n_trials, 3, max_bytes)
+        assert found.tolist() == greedy_seeds(X, weight, 6, n_trials, 3)
+
+
+@pytest.mark.parametrize("distortion", DISTORTIONS)
+def test_seeds_among_values_too_awkward_for_float32(rng, distortion):
+    X = DISTORTIONS[distortion](blobs(rng, 150, 3, 6, spread=3))
+    found = plus_plus(X, None, 9, 1, 5, 2**30)
+    assert found.tolist() == greedy_seeds(X, np.ones(150), 9, 1, 5)
 
 
 def test_labels_out_of_range_are_refused(rng):

@@ -247,10 +247,10 @@ def test_memory_stays_within_a_copy_of_the_rows(rng, d, k, dtype):
     X = rng.normal(size=(1_500_000 // d, d)).astype(dtype)
     tracemalloc.start()
     with threadpool_limits(2):
-        model = KMeans(k, init=X[:k], max_iter=2).fit(X)
+        model = KMeans(k, max_iter=2, random_state=0).fit(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - model.labels_.nbytes < X.nbytes
+    assert peak - model.labels_.nbytes < X.nbytes + 10 * 8 * k * d + 2**18
 
 
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])

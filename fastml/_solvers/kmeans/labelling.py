@@ -10,18 +10,17 @@ from fastml._ext.centers import all_distances, inertia
 from fastml._ext.cluster_sums import ClusterSums
 from fastml._ext.hamerly import Hamerly
 from fastml._ext.yinyang import Yinyang
+from fastml._solvers.kmeans.budget import spare_bytes
 from fastml._typing import Array, Matrix
 
 FEW_ROWS = 4  # fewer are compared directly: packing the centres would cost more
-# Bounds for groups of centres pay for their upkeep only with this many centres, on rows this
-# long, and where one row's distances cost this many multiply-adds.
-GROUP_MIN_CENTERS, GROUP_MIN_FEATURES, GROUP_MIN_WORK = 48, 24, 6000
-GROUP_SHARE = 0.25  # of X's memory, which they may take
+# Bounds for groups of centres pay on rows this long, with this many centres, and where one row's
+# distances take this many multiply-adds: more if the rows must be rounded again in every pass.
+GROUP_FEATURES, GROUP_MIN_CENTERS = range(16, 2**16), 8
+GROUP_MIN_WORK, GROUP_MIN_UNKEPT_WORK = 2048, 6000
+GROUP_SHARE = 1 / 3  # of the spare memory, which they may take
 GROUP_UNIT = 16  # centres in the widest vector
-# With no more multiply-adds than this for each row, reading X is most of a pass, so a float32
-# copy of float64 rows pays.
-PANELS_MAX_WORK = 1024
-MAX_BYTES = 2**28  # for those bounds or that copy, since X may be a file larger than memory
+PANELS_MAX_WORK = 2048  # with more, loading the rows is too small a part of a pass to keep them
 
 
 class Tracker:
@@ -71,14 +70,12 @@ def block_inertia(block: Block, centers: Array) -> float:
 
 
 def _bounded_assignment(X: Matrix, centers: Array) -> Assignment:
-    k, d = centers.shape
-    pays = k >= GROUP_MIN_CENTERS and d >= GROUP_MIN_FEATURES and k * d >= GROUP_MIN_WORK
-    if pays and isinstance(X, np.ndarray):
-        max_groups = int(min(GROUP_SHARE * X.nbytes, MAX_BYTES)) // (4 * len(X))
-        if max_groups > 2:
-            return Yinyang(X, _spatial_order(centers, np.arange(k)), max_groups)
-    keep_panels = X.dtype == np.float64 and k * d <= PANELS_MAX_WORK and 4 * X.size <= MAX_BYTES
-    return Hamerly(X, k, True, keep_panels)
+    (n, d), k, max_bytes = X.shape, len(centers), spare_bytes(X)
+    min_work = GROUP_MIN_WORK if max_bytes > 2 * n * d else GROUP_MIN_UNKEPT_WORK
+    max_groups = int(GROUP_SHARE * max_bytes) // (4 * n)
+    if max_groups and d in GROUP_FEATURES and k >= GROUP_MIN_CENTERS and k * d >= min_work:
+        return Yinyang(X, _spatial_order(centers, np.arange(k)), max_groups, max_bytes)
+    return Hamerly(X, k, True, max_bytes if k * d <= PANELS_MAX_WORK else 0)
 
 
 def _spatial_order(centers: Array, labels: Array) -> list[int]:

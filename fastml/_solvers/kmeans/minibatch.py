@@ -1,12 +1,10 @@
 """Mini-batch k-means: each centre is the running mean of all the rows ever labelled with it."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml._data.rows import Block
-from fastml._ext.centers import inertia
 from fastml._ext.cluster_sums import absorb
 from fastml._solvers.kmeans.labelling import nearest_labels
 from fastml._solvers.kmeans.sampling import Sampler, dense_rows
@@ -14,8 +12,6 @@ from fastml._solvers.progress import Progress
 from fastml._typing import Array
 
 REASSIGN_AFTER = 10  # rows for each cluster: enough for small counts to mean something
-# One pass fetches many batches: this many at first, then twice as many, up to this many values.
-FIRST_FETCH, MAX_FETCH_VALUES = 8, 2**20
 
 
 class Stream(NamedTuple):
@@ -43,8 +39,7 @@ def step(
 ) -> tuple[Stream, float]:
     """Absorb a batch. Also returns its inertia about the centres as they were."""
     labels = nearest_labels(batch, stream.centers)
-    loss = inertia(batch.X, stream.centers, labels, batch.weight)
-    centers, counts = absorb(batch.X, batch.weight, labels, stream.centers, stream.counts)
+    centers, counts, loss = absorb(batch.X, batch.weight, labels, stream.centers, stream.counts)
     n_unchecked = stream.n_unchecked + batch.n_rows
     if n_unchecked >= REASSIGN_AFTER * len(counts) or not stream.counts.all():
         _reassign(centers, counts, batch, reassignment_ratio, rng)
@@ -57,12 +52,13 @@ def descend(
 ) -> MiniBatchFit:
     stream = Stream(centers, np.zeros(len(centers)))
     smoothing = min(1.0, 2 * schedule.batch_size / (sampler.rows.n_rows + 1))
-    batches = _batches(sampler, schedule.batch_size)
+    rng = sampler.rng.spawn(1)[0]  # its own, since batches may be drawn ahead of their use
+    batches = sampler.batches(schedule.batch_size)
     losses: list[float] = []
     lowest, n_stalled = np.inf, 0
     for n_steps in progress.iterations(schedule.max_steps):
         before = stream.centers
-        stream, loss = step(stream, next(batches), schedule.reassignment_ratio, sampler.rng)
+        stream, loss = step(stream, Block(next(batches)), schedule.reassignment_ratio, rng)
         loss /= schedule.batch_size
         if n_steps > 2:  # the first step's loss is that of the start, which would linger
             loss = (1 - smoothing) * losses[-1] + smoothing * loss
@@ -78,16 +74,6 @@ def descend(
         ):
             return MiniBatchFit(stream, losses, True)
     return MiniBatchFit(stream, losses, False)
-
-
-def _batches(sampler: Sampler, size: int) -> Iterator[Block]:
-    n_batches = FIRST_FETCH
-    while True:
-        X = sampler.draw(n_batches * size)
-        for picks in sampler.rng.permutation(n_batches * size).reshape(n_batches, size):
-            yield Block(X[picks])
-        if 2 * X.size <= MAX_FETCH_VALUES:
-            n_batches *= 2
 
 
 def _reassign(

@@ -1,5 +1,6 @@
 """Choosing rows in a pass. No choice depends on where the blocks are cut."""
 
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +9,9 @@ from fastml._data.rows import Block, Rows, stack
 from fastml._typing import Array, Matrix
 
 Ranked: TypeAlias = tuple[Array, Array]  # distinct positive scores, descending, and their rows
+
+# One pass fetches many batches: this many at first, then twice as many, up to this many values.
+FIRST_FETCH, MAX_FETCH_VALUES = 8, 2**22
 
 
 def dense_rows(X: Matrix, picks: Array) -> Array:
@@ -18,7 +22,9 @@ def dense_rows(X: Matrix, picks: Array) -> Array:
 
 def highest(block: Block, scores: Array, count: int) -> Ranked:
     """The first row to have each of the `count` highest positive scores."""
-    levels = np.unique(scores)[-count:]
+    levels = np.unique(np.partition(scores, -count)[-count:]) if count < len(scores) else []
+    if len(levels) < count:
+        levels = np.unique(scores)[-count:]
     picks = np.flatnonzero((scores >= levels[0]) & (scores > 0))
     picks = picks[np.unique(-scores[picks], return_index=True)[1]]
     return scores[picks], dense_rows(block.X, picks)
@@ -49,11 +55,41 @@ class Sampler:
 
     def draw(self, count: int) -> Matrix:
         """In the order of the data set."""
-        uniforms = np.sort(self.rng.random(count))
+        return self._rows_at(np.sort(self.rng.random(count)))
+
+    def batches(self, size: int) -> Iterator[Matrix]:
+        """What `draw` would return again and again. Distant rows are fetched well ahead."""
+        n_batches = FIRST_FETCH
+        while self.rows.in_memory:
+            yield self.draw(size)
+        while True:
+            uniforms = np.sort(self.rng.random((n_batches, size)), axis=1)
+            ascending = np.sort(uniforms, axis=None)
+            X = self._rows_at(ascending)
+            for picks in np.searchsorted(ascending, uniforms):
+                yield _gather(X, picks)
+            if 2 * X.size <= MAX_FETCH_VALUES:
+                n_batches *= 2
+
+    def _rows_at(self, uniforms: Array) -> Matrix:
+        """The rows at these ascending shares of the total weight."""
         if not self.rows.is_weighted:
-            return self.rows.take((uniforms * self.rows.n_rows).astype(np.intp)).X
+            indices = (uniforms * self.rows.n_rows).astype(np.intp)
+            return stack(self.rows.reduce(_rows_at_indices, indices))
         targets = uniforms * np.nextafter(self.edges[-1], 0)
         return stack(self.rows.reduce(_rows_at_weights, self.starts, self.edges, targets))
+
+
+def _gather(X: Matrix, picks: Array) -> Matrix:
+    """X[picks], read in the order in which X is stored."""
+    if isinstance(X, np.ndarray) and X.flags.forc:
+        return X.take(picks, axis=0) if X.flags.c_contiguous else X.T.take(picks, axis=1).T
+    return X[picks]
+
+
+def _rows_at_indices(block: Block, indices: Array) -> list[Matrix]:
+    first, last = indices.searchsorted([block.start, block.start + block.n_rows])
+    return [_gather(block.X, indices[first:last] - block.start)]
 
 
 def _start_and_weight(block: Block) -> list[tuple[int, float]]:
@@ -65,7 +101,7 @@ def _rows_at_weights(block: Block, starts: Array, edges: Array, targets: Array) 
     first, last = np.searchsorted(targets, edges[index : index + 2])
     running = _running_weight(block)
     own = np.minimum(targets[first:last] - edges[index], np.nextafter(running[-1], 0))
-    return [block.X[np.searchsorted(running, own, side="right")]]
+    return [_gather(block.X, np.searchsorted(running, own, side="right"))]
 
 
 def _running_weight(block: Block) -> Array:

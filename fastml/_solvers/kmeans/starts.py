@@ -8,6 +8,7 @@ import numpy as np
 from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.centers import own_distances
 from fastml._ext.seeding import plus_plus
+from fastml._solvers.kmeans.budget import spare_bytes
 from fastml._solvers.kmeans.labelling import nearest_labels
 from fastml._solvers.kmeans.lloyd import best_lloyd
 from fastml._solvers.kmeans.sampling import Ranked, dense_rows, keep_highest, race
@@ -23,7 +24,7 @@ RESTARTS = 4  # of k-means on the candidates, which are few
 def seed_indices(block: Block, k: int, seed: int, n_trials: int | None = None) -> Array:
     """Greedy k-means++."""
     n_trials = n_trials or max(MIN_TRIALS, 2 + int(math.log(k)))
-    return plus_plus(block.X, block.weight, k, n_trials, seed)
+    return plus_plus(block.X, block.weight, k, n_trials, seed, spare_bytes(block.X))
 
 
 def seed_centers(rows: Rows, k: int, seed: int) -> Array:

@@ -8,7 +8,7 @@ Changes are relative to the values that they change, so they cannot overflow.
 cimport cython
 
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, keep_first, lane_min, lane_sum, load, muladd, round_up, splat,
+    DOUBLE_LANES, Vec, intp, keep_first, lane_min, lane_sum, load, muladd, round_up, splat,
     store, vmax, vmin,
 )
 
@@ -57,7 +57,7 @@ cdef class Hinges:
     cdef inline Vec[double] get(self, int row, intp j) noexcept nogil:
         return load(&self.table[row, j])
 
-    cdef inline inlined put(self, int row, intp j, Vec[double] values) noexcept nogil:
+    cdef inline void put(self, int row, intp j, Vec[double] values) noexcept nogil:
         store(&self.table[row, j], values)
 
     cdef inline Vec[double] real_ones(self, Vec[double] values, intp j) noexcept nogil:
@@ -83,12 +83,12 @@ cdef class Hinges:
             total = total + self.real_ones(cost * vmax(zero, self.get(SHORTFALL, j)), j)
         return lane_sum(gap), lane_sum(total)
 
-    def aim(self, double mu, bint corrected):
+    def aim(self, double mu, double correction):
         """Put in `exchange` the signed multipliers that μ asks for, were no score to change.
 
-        `corrected` allows for the second-order error of the direction last tried.
+        It allows for `correction` times the second-order error of the direction last tried.
         """
-        cdef Vec[double] cost, aim, force
+        cdef Vec[double] cost, aim, error, force
         cdef intp j
         cdef int side
         for j from 0 <= j < self.count by DOUBLE_LANES:
@@ -97,8 +97,9 @@ cdef class Hinges:
                 aim = splat(0.0)
                 if mu:
                     aim = splat(mu) / (cost * self.get(DUAL + side, j) * self.get(SLACK + side, j))
-                if corrected:
-                    aim = aim - self.get(DUAL_CHANGE + side, j) * self.get(SLACK_CHANGE + side, j)
+                if correction:
+                    error = self.get(DUAL_CHANGE + side, j) * self.get(SLACK_CHANGE + side, j)
+                    aim = muladd(splat(-correction), error, aim)
                 self.put(AIM + side, j, aim)
             force = muladd(self.get(STIFFNESS, j), self.excess(j), cost * self.get(DUAL, j))
             self.put(EXCHANGE, j, self.get(SIGN, j) * force)

@@ -289,7 +289,7 @@ cdef class Epochs(Job):
             if rule.kind == CLASSIC:
                 rule.l2 = self.rule.l2 / ((t - 1) / n + 1)
             if count > 1:
-                self.sweep(team, count, visitor, &rule, t, False)
+                _sweep(self, team, count, visitor, &rule, t, False)
             else:
                 self.sweep_alone(team, visitor, rule, t)
             kept = 0
@@ -322,101 +322,103 @@ cdef class Epochs(Job):
     cdef void sweep_alone(
         self, Learner* learner, Visitor visitor, Rule rule, double t
     ) noexcept nogil:
-        """`sweep`, compiled for a model that lives in registers."""
+        """`_sweep`, compiled for a model that lives in registers."""
         cdef Learner local = learner[0]
         cdef bint is_short = not visitor.X.sparse and visitor.X.n_cols <= SHORT_ROW
         if is_short and rule.l1 == 0 and self.n_scores == 1 and not self.user_loss.address:
-            self.sweep(&local, 1, visitor, &rule, t, True)
+            _sweep(self, &local, 1, visitor, &rule, t, True)
         else:
-            self.sweep(&local, 1, visitor, &rule, t, False)
+            _sweep(self, &local, 1, visitor, &rule, t, False)
         learner[0] = local
 
-    cdef inline inlined sweep(
-        self, Learner* team, intp count, Visitor visitor, const Rule* rule, double first_step,
-        bint overlap,
-    ) noexcept nogil:
-        """Visit every row once.
 
-        With `overlap`, a row is added to the weights only after the next has been scored, and
-        that score is corrected. A step then need not wait for the whole of the last one.
-        """
-        cdef const double* weights = self.weights
-        cdef const double* targets = self.targets
-        cdef const int* codes = self.codes
-        cdef double[DOUBLE_LANES] decay, score, y, loss, slope
-        cdef Row row, last
-        cdef Learner* learner
-        cdef intp position, i, c, work = 0
-        cdef intp overhead = USER_LOSS_WORK if self.user_loss.address else STEP_WORK
-        cdef double* buffers = visitor.buffer
-        cdef double t, weight, rate, step, norm = 0, owed = 0
+cdef inline inlined _sweep(
+    Epochs job, Learner* team, intp count, Visitor visitor, const Rule* rule,
+    double first_step, bint overlap,
+) noexcept nogil:
+    """Visit every row once.
+
+    With `overlap`, a row is added to the weights only after the next has been scored, and
+    that score is corrected. A step then need not wait for the whole of the last one.
+    """
+    cdef const double* weights = job.weights
+    cdef const double* targets = job.targets
+    cdef const int* codes = job.codes
+    cdef double[DOUBLE_LANES] decay, score, y, loss, slope
+    cdef Row row, last
+    cdef Learner* learner
+    cdef intp position, i, c, work = 0
+    cdef intp overhead = USER_LOSS_WORK if job.user_loss.address else STEP_WORK
+    cdef double* buffers = visitor.buffer
+    cdef double t, weight, rate, step, norm = 0, owed = 0
+    if overlap:
+        visit(&visitor, 0, &last)
+    for c in range(DOUBLE_LANES):
+        score[c] = y[c] = 0
+    for c in range(count):
+        team[c].loss = team[c].errors = 0
+
+    for position in range(visitor.count):
+        i = upcoming(&visitor, position, DENSE_AHEAD)
+        prefetch(<const char*>(codes + i) if codes else <const char*>(targets + i))
+        if weights:
+            prefetch(weights + i)
+        t = first_step + position
+        if position % DOUBLE_LANES == 0:
+            _decay(t + rule.offset, rule.power, decay)
+        i = visitor.order[position]
+        weight = weights[i] if weights else 1
         if overlap:
-            visit(&visitor, 0, &last)
-        for c in range(DOUBLE_LANES):
-            score[c] = y[c] = 0
+            visitor.buffer = buffers + position % 2 * rule.width
+        visit(&visitor, position, &row)
+        if rule.kind == CAPPED:
+            norm = squared_norm(row) + rule.intercept_rate
+        elif rule.kind >= PASSIVE_AGGRESSIVE_1:
+            norm = squared_norm(row)
+
         for c in range(count):
-            team[c].loss = team[c].errors = 0
-
-        for position in range(visitor.count):
-            i = upcoming(&visitor, position, DENSE_AHEAD)
-            prefetch(<const char*>(codes + i) if codes else <const char*>(targets + i))
-            if weights:
-                prefetch(weights + i)
-            t = first_step + position
-            if position % DOUBLE_LANES == 0:
-                _decay(t + rule.offset, rule.power, decay)
-            i = visitor.order[position]
-            weight = weights[i] if weights else 1
-            if overlap:
-                visitor.buffer = buffers + position % 2 * rule.width
-            visit(&visitor, position, &row)
-            if rule.kind == CAPPED:
-                norm = squared_norm(row) + rule.intercept_rate
-            elif rule.kind >= PASSIVE_AGGRESSIVE_1:
-                norm = squared_norm(row)
-
-            for c in range(count):
-                learner = &team[c]
-                score[c] = learner.model.factor * dot(row, learner.model.v)
-                score[c] += learner.model.intercept
-                y[c] = side(codes[i] == learner.positive) if codes else targets[i]
-            if overlap:
-                score[0] += team.model.factor * dot(row, last.values) * owed
-                add_row(last, owed, team.model.v)
-                last = row
-            self.evaluate(count, score, y, loss, slope)
-            for c in range(count):
-                learner = &team[c]
-                learner.loss += weight * loss[c]
-                learner.errors += loss[c] > 0
-                rate = learner.rate * decay[position % DOUBLE_LANES]
-                step = step_size(rule.kind, rate, weight, loss[c], slope[c], y[c] - score[c], norm)
-                take_step(&learner.model, rule, row, rate, step, t, &owed if overlap else NULL)
-
-            work += (row.length + overhead) * count
-            if work > POLL_WORK:
-                work = 0
-                if self.must_stop():
-                    return
+            learner = &team[c]
+            score[c] = learner.model.factor * dot(row, learner.model.v)
+            score[c] += learner.model.intercept
+            y[c] = side(codes[i] == learner.positive) if codes else targets[i]
         if overlap:
+            score[0] += team.model.factor * dot(row, last.values) * owed
             add_row(last, owed, team.model.v)
+            last = row
+        _evaluate(job, count, score, y, loss, slope)
+        for c in range(count):
+            learner = &team[c]
+            learner.loss += weight * loss[c]
+            learner.errors += loss[c] > 0
+            rate = learner.rate * decay[position % DOUBLE_LANES]
+            step = step_size(rule.kind, rate, weight, loss[c], slope[c], y[c] - score[c], norm)
+            take_step(&learner.model, rule, row, rate, step, t, &owed if overlap else NULL)
 
-    cdef inline inlined evaluate(
-        self, intp count, const double* score, const double* y, double* loss, double* slope
-    ) noexcept nogil:
-        cdef Terms terms
-        cdef intp c
-        cdef double derivative
-        if self.user_loss.address:
-            for c in range(count):
-                loss[c] = call_loss(&self.user_loss, y[c], score[c], &derivative)
-                slope[c] = derivative
-        elif count == 1:
-            evaluate_one(self.loss, score[0], y[0], loss, slope)
-        else:
-            evaluate(self.loss, load(score), load(y), &terms)
-            store(loss, terms.value)
-            store(slope, terms.slope)
+        work += (row.length + overhead) * count
+        if work > POLL_WORK:
+            work = 0
+            if job.must_stop():
+                return
+    if overlap:
+        add_row(last, owed, team.model.v)
+
+
+cdef inline inlined _evaluate(
+    Epochs job, intp count, const double* score, const double* y, double* loss, double* slope
+) noexcept nogil:
+    cdef Terms terms
+    cdef intp c
+    cdef double derivative
+    if job.user_loss.address:
+        for c in range(count):
+            loss[c] = call_loss(&job.user_loss, y[c], score[c], &derivative)
+            slope[c] = derivative
+    elif count == 1:
+        evaluate_one(job.loss, score[0], y[0], loss, slope)
+    else:
+        evaluate(job.loss, load(score), load(y), &terms)
+        store(loss, terms.value)
+        store(slope, terms.slope)
 
 
 cdef inline inlined _decay(double t, double power, double* out) noexcept nogil:

@@ -50,7 +50,7 @@ def improve_by_columns(problem: Problem, tol: float) -> Iterator[Solution]:
         if (
             found.objective < (1 - accuracy) * lowest
         ):  # otherwise columns could come and go for ever
-            chosen &= (coef != 0) | (pull > IDLE_PULL)
+            chosen &= (coef != 0) | (pull >= min(IDLE_PULL, pull[columns].max()))
             lowest = found.objective
         if len(outside) <= count:
             accuracy = SLACK_SHARE * tol

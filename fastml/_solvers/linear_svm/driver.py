@@ -28,11 +28,13 @@ from fastml._solvers.smooth import minimise
 from fastml._typing import Array, Matrix
 
 GAP_CUT = 0.01  # a round of descent aims at this share of the last gap
+MAX_ROUNDS = 40  # descent that needs more is held up by rounding
 MAX_MULTIPLIERS = 1 << 24  # of the scores that descend side by side
 FEWEST_EPOCHS = 12  # descent is not worth starting with fewer
 FEWEST_WIDE_EPOCHS = 30  # the same, where nearly every row stays in play
 MOST_EPOCHS = 5000  # about what conjugate gradients take, where nothing can be factored
 NARROW = 200  # columns, up to which Newton's method is the fastest on a squared loss
+EPOCHS_PER_REACH, HARD_REACH = 1.5, 1e4  # see worthwhile_epochs
 PROBED_ROWS = 1000
 
 
@@ -178,10 +180,13 @@ class _Run:
         n_epochs = self._epochs_in(interior_point_time(self.X))
         if self.squared:
             return n_epochs if d > NARROW else 0
-        # On tall data it needs about as many epochs as a row at its bound moves its own score.
+        # How far a row at its bound moves its own score, over how far the score has to move.
         usual_excess = self.null_objective / float(self.cost.sum())
-        is_hopeless = 1.5 * float(self.cost.mean()) * self.row_norm > n_epochs * usual_excess
-        return 0 if is_hopeless and 1.5 * d < n and n_epochs < MOST_EPOCHS else n_epochs
+        reach = float(self.cost.mean()) * self.row_norm / (usual_excess or math.inf)
+        if self.restore is not None and reach > HARD_REACH:
+            return 0  # it leaves rows right on their corners, where rotating back could cost dear
+        is_tall = 1.5 * d < n and n_epochs < MOST_EPOCHS
+        return 0 if is_tall and EPOCHS_PER_REACH * reach > n_epochs else n_epochs
 
     def descend(self, n_epochs: float) -> None:
         """Dual coordinate descent, for each score that is still unsolved."""
@@ -207,7 +212,7 @@ class _Run:
         )
         gaps, spent = np.full(len(scores), self.null_objective), np.zeros(len(scores))
         going = np.ones(len(scores), bool)
-        for _ in self.progress.iterations(self.max_iter - int(self.rounds[scores].max())):
+        for _ in self.progress.iterations(min(self.max_iter - self.rounds[scores].max(), MAX_ROUNDS)):
             goals = np.maximum(GAP_CUT * gaps, self.tol / 2 * self.objectives[scores])
             # Rounds grow, so that rows which dropped out too early do not wait long.
             length = min(FEWEST_EPOCHS + spent.max() / 3, n_epochs - spent[going].min())

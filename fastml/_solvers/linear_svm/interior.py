@@ -16,8 +16,9 @@ from fastml._typing import Array
 
 MAX_STEPS = 300  # separable rows at a scale of 1e150 need μ to fall by 300 digits
 WORTH_CHECKING = 4  # times the tolerance: the path's own gap overstates the true one
-MAX_STALLS = 10  # steps that only centre, before rounding gets the blame
-L1_DEPTH = 1e-4  # of the usual last μ: weights that belong at zero must get so near it
+MAX_STALLS = 12  # steps that only centre, before rounding gets the blame
+TRUSTED_LENGTH = 0.3  # a shorter predictor's second-order term would throw the step far off
+L1_DESCENT = 0.1  # of μ after each stall, until weights that belong at zero can be told apart
 # The bound holds for columns that differ from the given ones by this share of their largest
 # value. Without that, rounding in multipliers @ X would swamp it wherever X is huge.
 BACKWARD_ERROR = 1e-12
@@ -34,7 +35,7 @@ def interior_point(
         return flat
     path = _Path(problem, Design(problem, disposable), start)
     best, stalls = path.solution(), 0
-    depth = max(tol / 4 * (L1_DEPTH if problem.l1 else 1), ROUNDING)
+    depth = max(tol / 4, ROUNDING)
     with suppress(FloatingPointError), np.errstate(over="raise", divide="raise", invalid="raise"):
         for _ in range(MAX_STEPS):
             if best.is_within(tol) or stalls == MAX_STALLS:
@@ -42,12 +43,14 @@ def interior_point(
             # Near the goal, steps only centre. They are then whole, and clear every residual.
             floor = depth * min(best.objective, path.objective)
             path.step(floor)
-            stalls += path.gap < 2 * floor
+            if path.gap < 2 * floor:
+                stalls += 1
+                depth *= L1_DESCENT if problem.l1 else 1
             if path.gap < max(WORTH_CHECKING * tol * path.objective, 2 * floor):
                 best = _better(best, path.solution())
     if not best.is_within(tol):
         with np.errstate(all="ignore"):
-            best = _better(best, path.solution())
+            best = _better(best, path.solution(exact_zeros=False))
     coef, intercept = path.design.weights(best.coef, best.intercept)
     return best._replace(coef=coef, intercept=intercept)
 
@@ -133,8 +136,8 @@ class _Path:
             raise FloatingPointError
         solve, mean = self.design.newton_system(row_stiffness, self.ridge + weight_stiffness)
 
-        def direction(aimed_gap: float, corrected: bool) -> tuple[Array, float, float, float]:
-            hinges.aim(aimed_gap / (2 * len(self.sign)), corrected)
+        def direction(aimed_gap: float, correction: float) -> tuple[Array, float, float, float]:
+            hinges.aim(aimed_gap / (2 * len(self.sign)), correction)
             pull, weight_pull = self._gather(hinges.exchange)
             total = pull.sum() if self.problem.fit_intercept else 0.0
             v = solve(self.design.pull(pull) - total * mean + (weight_pull - penalty_pull))
@@ -144,17 +147,18 @@ class _Path:
             self._scores(v, intercept, hinges.exchange)
             return v, intercept, *hinges.respond()
 
-        aimed_gap, corrected = floor, gap > 2 * floor
-        if corrected:
-            *_, length, bend = direction(0.0, False)
+        aimed_gap, correction = floor, 0.0
+        if gap > 2 * floor:
+            *_, length, bend = direction(0.0, 0.0)
             kept = min(1 - length + length * length * bend / gap, 1.0)
             aimed_gap = max(gap * kept**3, floor)
-        v, intercept, length, _ = direction(aimed_gap, corrected)
+            correction = min(length / TRUSTED_LENGTH, 1.0)
+        v, intercept, length, _ = direction(aimed_gap, correction)
         self.v, self.intercept = self.v + length * v, self.intercept + length * intercept
         hinges.move(length)
         self._linearise()
 
-    def solution(self) -> Solution:
+    def solution(self, exact_zeros: bool = True) -> Solution:
         """The current point in the design's coordinates, and what its multipliers prove."""
         problem, design, v = self.problem, self.design, self.v
         force = self.cost * self.hinges.dual[0]
@@ -166,7 +170,7 @@ class _Path:
             if problem.l1:
                 excess = max(1.0, pull.max())
                 bound, multipliers = bound / excess, multipliers / excess
-                v = self._sparse_weights(weight_pull)
+                v = self._sparse_weights(weight_pull) if exact_zeros else v
             else:
                 bound -= pull @ pull / 2
             shortfalls = self._shortfall(v)[: self.n_row_hinges].reshape(problem.sign.shape)

@@ -4,7 +4,8 @@ BIN := $(abspath $(VENV))/bin
 KERNELS := $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd)
 BUILD_INPUTS := pyproject.toml setup.py fastml/_ext/simd.h $(KERNELS)
 # Test processes run side by side, so idle threads must sleep, not spin.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n auto
+# glibc fills fresh memory with NaN, so that a kernel that reads it before writing it fails.
+PYTEST := OMP_WAIT_POLICY=passive MALLOC_PERTURB_=256 $(BIN)/python -m pytest -q -n auto
 BENCH := $(BIN)/python -m pytest -q benchmarks/test_cases.py --benchmark-enable \
 	--benchmark-warmup=on --benchmark-warmup-iterations=1 --benchmark-min-rounds=3 \
 	--benchmark-columns=median,iqr,rounds --benchmark-quiet

@@ -54,6 +54,10 @@ class Subject:
     sparse: bool = True
     params: dict = field(default_factory=dict)
 
+    @property
+    def name(self):
+        return self.path.partition(".")[2]
+
 
 def one_pass(n, d, k):
     return 10 * n * (d + k)
@@ -120,6 +124,10 @@ SUBJECTS = [
 ]
 
 
+def as_counts(X):
+    return abs(X) if sp.issparse(X) else np.minimum(np.floor(abs(X * 3)), 9)
+
+
 def generate(subject, n, d, k, sparse):
     classifies = is_classifier(peer(f"fastml.{subject.path}")())
     if sparse:
@@ -128,7 +136,7 @@ def generate(subject, n, d, k, sparse):
         X, y = clusters(n, d, k)
     else:
         X, y = classification(n, d, k) if classifies else regression(n, d, informative=20)
-    return X, y
+    return as_counts(X) if subject.counts else X, y
 
 
 def draw_cell(subject, rng, options):
@@ -140,7 +148,7 @@ def draw_cell(subject, rng, options):
     name = rng.choice(real_sets) if real_sets and rng.random() < options.real_share else ""
     if name:
         X, y = real_data.load(name, n)
-        n, d = X.shape
+        X, (n, d) = as_counts(X) if subject.counts else X, X.shape
         y = y if y.dtype.kind != "f" else (y > np.median(y)).astype(int)
         k = k if subject.groups else len(np.unique(y))
     too_many = 5 * k > n or (subject.path.startswith("decomposition") and k >= d)
@@ -150,16 +158,18 @@ def draw_cell(subject, rng, options):
         X, y = generate(subject, n, d, k, storage == "sparse")
     if sp.issparse(X) and storage != "sparse":
         return None
-    X = np.minimum(abs(X * 3).astype(int), 9) if subject.counts and not sp.issparse(X) else X
     about = f"{name} {n}x{d} k={k} {dtype} {storage}".strip()
-    return about, STORAGE[storage]((abs(X) if subject.counts else X).astype(dtype)), y, k
+    return about, STORAGE[storage](X.astype(dtype)), y, k
+
+
+def make(library, subject, k):
+    params = subject.params | ({subject.groups: k} if subject.groups else {})
+    model = peer(f"{library}.{subject.path}")(**params)
+    return model.set_params(random_state=0) if "random_state" in model.get_params() else model
 
 
 def time_methods(library, subject, X, y, k):
-    params = subject.params | ({subject.groups: k} if subject.groups else {})
-    model = peer(f"{library}.{subject.path}")(**params)
-    if "random_state" in model.get_params():
-        model.set_params(random_state=0)
+    model = make(library, subject, k)
     time.sleep(SETTLE_SECONDS)
     seconds = {"fit": median_seconds(lambda: model.fit(X, y), BUDGET_SECONDS)[0]}
     for name in METHODS:
@@ -178,13 +188,12 @@ def run_cell(subject, about, X, y, k, libraries):
             peers[library] = time_methods(library, subject, X, y, k)
     if "sklearn" not in peers:
         return []
-    name = subject.path.partition(".")[2]
     return [
         (
             min(times.get(method, math.inf) for times in peers.values()) / seconds,
             peers["sklearn"][method] / seconds,
             seconds,
-            f"{name}.{method} {about}",
+            f"{subject.name}.{method} {about}",
         )
         for method, seconds in time_methods("fastml", subject, X, y, k).items()
         if method in peers["sklearn"]

@@ -459,7 +459,9 @@ def loss_pass(
     cdef double length = values_per_row(&job.X)
     cdef double work = length * (4 + k / 2.0 if job.X.sparse else 1 + k / 4.0) + 16 * k
     work += job.n_grams * (1 if leverage is not None else 8 + length * length / 8)
-    job.n_parts = count_parts(n, work, job.part_size * (0.25 if job.X.sparse else 4))
+    job.n_parts = count_parts(n, work, job.part_size * 4)
+    if job.X.sparse and job.n_parts == 1:  # large as the sums are, a second thread repays its own
+        job.n_parts = min(2, count_parts(n, work, job.part_size / 4))
 
     buffer = empty((1, job.n_parts * job.part_size + PAD))
     cdef const double* memory = <const double*>as_matrix(buffer).data

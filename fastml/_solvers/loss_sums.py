@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._data.features import MAX_SPARSE_SIZE
-from fastml._data.rows import Block
+from fastml._data.rows import Block, Rows
 from fastml._ext.margins import Order, loss_pass
 from fastml._ext.products import project
 from fastml._solvers.objective import Loss
@@ -44,6 +44,15 @@ def loss_sums(
     squares = project(_squared_columns(block), terms[:, k:].T)
     squares[-1] *= constant
     return value, sums[:, :k], np.hstack([sums[:, k:], squares])
+
+
+def count_stored(rows: Rows) -> int:
+    """The number of values in X."""
+    return rows.reduce(_count_stored)
+
+
+def _count_stored(block: Block) -> int:
+    return int(block.X.size)
 
 
 def _by_columns(X: Matrix, width: int, k: int) -> bool:

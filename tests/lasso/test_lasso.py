@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, ShuffleSplit
 
 from fastml import ElasticNet, ElasticNetCV, Lasso, LassoCV, enet_path, lasso_path
+from fastml._ext.active_set import ActiveSet
 from tests.support.layouts import LAYOUTS
 from tests.support.protocol import estimator_checks
 from tests.support.shipping import shipping
@@ -211,3 +214,17 @@ def test_shapes_and_types_are_those_of_scikit_learn(rng, dtype, targets, fit_int
 def test_a_path_keeps_the_axis_of_a_column_of_targets():
     X, y = make(TALL)
     assert_array_equal(lasso_path(X, y[:, None])[1], lasso_path(X, y)[1][None], strict=True)
+
+
+@pytest.mark.parametrize("shape", [(60, 150), (60, 700)])
+@pytest.mark.parametrize("layout", ["C", "CSR"])
+def test_a_path_into_interpolation_is_optimal_throughout(shape, layout):
+    """The support fills the rank, among duplicate and empty columns, so pivoting takes over."""
+    X, y = make(shape)
+    X[:, 1], X[:, 2], X[:, 3] = X[:, 0], 0, X[:, 4] + X[:, 5]
+    with mock.patch("fastml._solvers.lasso.quadratic.ActiveSet", wraps=ActiveSet) as pivots:
+        alphas, coefs, _ = lasso_path(LAYOUTS[layout](X), y, eps=1e-6, alphas=60)
+    assert pivots.called
+    pulls = X.T @ (y[:, None] - X @ coefs) / len(y) / alphas
+    assert abs(pulls).max() <= 1 + 1e-4
+    assert_allclose(pulls[coefs != 0], np.sign(coefs[coefs != 0]), atol=1e-4)

@@ -2,6 +2,8 @@
 
 import pickle
 import tracemalloc
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from fastml import LogisticRegression, LogisticRegressionCV
+from fastml._solvers.loss_sums import loss_sums
 from tests.support.layouts import LAYOUTS
 from tests.support.linear import labelled, optimality_violation, row_losses
 from tests.support.protocol import estimator_checks
@@ -248,3 +251,22 @@ def test_a_tall_fit_needs_little_memory_and_ignores_the_thread_count():
 def test_verbose_shows_a_bar(solver, n_features, capsys):
     LogisticRegression(solver=solver, l1_ratio=1, verbose=1).fit(*labelled(40, n_features))
     assert "loss=" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("C", [1e8, np.inf])
+def test_nearly_separable_classes_under_a_weak_penalty_take_few_passes(rng, monkeypatch, C):
+    """Pixels, some of them rarely lit. Without the penalty's path this takes thousands of steps."""
+    y, lit = np.arange(200) % 8, rng.random((200, 600)) < np.logspace(0, -2, 600)
+    X = 255 * lit * np.abs(rng.normal(size=(200, 12)) @ rng.normal(size=(12, 600)))
+    passes = mock.Mock(wraps=loss_sums)
+    monkeypatch.setattr("fastml._solvers.smooth.problem.loss_sums", passes)
+    with pytest.warns(ConvergenceWarning, match="separable") if np.inf == C else nullcontext():
+        model = LogisticRegression(C=C).fit(X, y)
+    assert passes.call_count < 1000
+    assert model.score(X, y) == 1
+    assert np.diff(model.loss_curve_).max() <= 0
+    if np.inf > C:  # the objective is strongly convex, so its gradient bounds the excess
+        errors = model.predict_proba(X) * (np.eye(8)[y] == 0)
+        errors -= np.eye(8)[y] * errors.sum(axis=1, keepdims=True)
+        gradient = C * errors.T @ X + model.coef_
+        assert np.square(gradient).sum() / 2 <= 1e-5 * model.objective(X, y)

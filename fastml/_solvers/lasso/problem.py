@@ -14,6 +14,7 @@ from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.coordinate import Penalty
 from fastml._solvers.lasso.quadratic import GramQuadratic, Quadratic
 from fastml._solvers.lasso.working_set import Columns, SparseColumns, WorkingSet, normalised_scatter
+from fastml._solvers.loss_sums import count_stored
 from fastml._solvers.moments import Moments, moments
 from fastml._solvers.progress import Progress
 from fastml._typing import Array
@@ -22,6 +23,7 @@ GAP_PER_TOL = 1e-2  # the default tol of 1e-4 certifies the objective to 1e-6
 # Up to this width, the whole Gram matrix costs less than the passes of a working set.
 GRAM_WIDTH = 256
 PATH_GRAM_WIDTH = 4096  # a path makes a pass per alpha; this Gram matrix takes 128 MB
+GRAM_PER_STORED = 16  # a sweep reads this many of its entries in the time of one sparse value
 APPROACH_ROUNDS = 10
 
 
@@ -127,9 +129,9 @@ class Problem:
 def prefers_gram(rows: Rows, *, for_path: bool) -> bool:
     if rows.n_features <= GRAM_WIDTH:
         return True
-    return (
-        for_path and not rows.is_sparse and rows.n_features <= min(3 * rows.n_rows, PATH_GRAM_WIDTH)
-    )
+    if not for_path or rows.n_features > min(3 * rows.n_rows, PATH_GRAM_WIDTH):
+        return False
+    return not rows.is_sparse or rows.n_features**2 <= GRAM_PER_STORED * count_stored(rows)
 
 
 def pose(rows: Rows, fit_intercept: bool, *, for_path: bool = False) -> Problem:

@@ -6,7 +6,6 @@ every alpha, and once descent has proved slow an active-set method takes over th
 """
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,6 +33,8 @@ class Quadratic(ABC):
     objective: float
     gap: float
     n_stalls = 0  # rounds that descent alone has failed to finish
+    _pivots: ActiveSet | None = None
+    _pivoting_failed = False
 
     @property
     def correlations(self) -> Array:
@@ -43,8 +44,8 @@ class Quadratic(ABC):
     def improve(self, coef: Array, alpha: float, rtol: float, atol: float = 0.0) -> bool:
         """One round on `coef`, in place. Returns whether ``gap <= rtol * objective + atol``."""
         descent, done = self.descent, False
-        if self.n_stalls >= MAX_STALLS and self._pivots is not None:
-            done = self._pivot(self._pivots, coef, alpha, rtol, atol)
+        if self.n_stalls >= MAX_STALLS and self._can_pivot():
+            done = self._pivot(coef, alpha, rtol, atol)
         done = done or descent.descend(coef, alpha, self._epochs_per_round(), rtol, atol)
         if not done:
             self.n_stalls += 1
@@ -59,30 +60,29 @@ class Quadratic(ABC):
     ) -> bool:
         return any(self.improve(coef, alpha, rtol, atol) for _ in range(max_rounds))
 
-    @cached_property
-    def _pivots(self) -> ActiveSet | None:
+    def _can_pivot(self) -> bool:
         penalty = self.descent.penalty
-        if penalty.positive or penalty.l2.any() or len(penalty.l1) > MAX_FACTORISED:
-            return None
-        gram = self._whole_gram()
-        return None if gram is None else ActiveSet(gram)
+        is_lasso = not (penalty.positive or penalty.l2.any())
+        return is_lasso and len(penalty.l1) <= MAX_FACTORISED and not self._pivoting_failed
 
-    def _pivot(
-        self, pivots: ActiveSet, coef: Array, alpha: float, rtol: float, atol: float
-    ) -> bool:
+    def _pivot(self, coef: Array, alpha: float, rtol: float, atol: float) -> bool:
         descent = self.descent
+        self._pivots = self._pivots or ActiveSet(self._gram_of(np.arange(len(coef))))
         descent.descend(coef, alpha, 0, 0, 0)
         before = descent.objective
-        found = pivots.minimise(coef, -descent.correlations, alpha * descent.penalty.l1)
+        found = self._pivots.minimise(coef, -descent.correlations, alpha * descent.penalty.l1)
         done = descent.descend(found, alpha, 0, rtol, atol)
-        if not descent.objective <= before:  # the columns depend on one another too nearly
-            self._pivots = None
+        if not (
+            done or descent.objective <= before
+        ):  # the columns depend on one another too nearly
+            self._pivoting_failed = True
             return False
         coef[:] = found
         return done
 
     @abstractmethod
-    def _whole_gram(self) -> Array | None: ...
+    def _gram_of(self, chosen: Array) -> Array:
+        """X'X among these columns, as a new C-ordered array."""
 
     def _solve_on_support(self, coef: Array, alpha: float) -> None:
         """With signs fixed the objective is quadratic. Go to its minimum while they hold."""
@@ -109,8 +109,12 @@ class Quadratic(ABC):
     def _epochs_per_round(self) -> int:
         """As many as cost what a Newton step does, so that neither method wastes much."""
 
-    @abstractmethod
-    def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array: ...
+    def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
+        hessian = self._gram_of(support)
+        diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
+        diagonal += l2 + DAMPING * len(hessian) * diagonal
+        _, step, failed = dposv(hessian.T, downhill, lower=True, overwrite_a=True)
+        return np.zeros_like(downhill) if failed else step
 
 
 class GramQuadratic(Quadratic):
@@ -120,16 +124,13 @@ class GramQuadratic(Quadratic):
         self.gram = np.ascontiguousarray(gram)
         self.descent = GramDescent(self.gram, np.ascontiguousarray(targets), energy, penalty)
 
-    def _whole_gram(self) -> Array:
-        return self.gram
+    def _gram_of(self, chosen: Array) -> Array:
+        return self.gram.take(chosen, axis=0).take(chosen, axis=1)
 
     def _epochs_per_round(self) -> int:
         active = self.descent.n_active + 1
         newton_nanoseconds = 4e4 + 3 * active**2 + active**3 / 100
         return 8 + min(int(newton_nanoseconds / (active * (15 + len(self.gram) / 6))), 400)
-
-    def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
-        return _solve_directly(self.gram.take(support, axis=0).take(support, axis=1), l2, downhill)
 
 
 class ColumnQuadratic(Quadratic):
@@ -144,8 +145,11 @@ class ColumnQuadratic(Quadratic):
         self._factorise = not sp.issparse(columns)
         self.descent = ColumnDescent(columns, means, norms, y, penalty)
 
-    def _whole_gram(self) -> Array | None:
-        return None if sp.issparse(self.columns) else np.ascontiguousarray(row_gram(self.columns))
+    def _gram_of(self, chosen: Array) -> Array:
+        columns, means = self.columns[chosen], self.means[chosen]
+        if sp.issparse(columns):
+            return np.subtract((columns @ columns.T).toarray(), np.outer(means, means), order="C")
+        return np.ascontiguousarray(row_gram(columns))
 
     def _epochs_per_round(self) -> int:
         if self._factorise and not sp.issparse(self.columns):
@@ -153,12 +157,9 @@ class ColumnQuadratic(Quadratic):
         return 3 * CG_STEPS  # a step reads the columns twice, and starts threads each time
 
     def _newton_step(self, support: Array, l2: Array, downhill: Array) -> Array:
-        columns, means = self.columns[support], self.means[support]
         if self._factorise and len(support) <= MAX_FACTORISED:
-            gram = (columns @ columns.T).toarray() if sp.issparse(columns) else row_gram(columns)
-            return _solve_directly(
-                np.subtract(gram, np.outer(means, means), order="C"), l2, downhill
-            )
+            return super()._newton_step(support, l2, downhill)
+        columns, means = self.columns[support], self.means[support]
         diagonal = self.norms[support] + l2
 
         def hessian_times(v: Array) -> Array:
@@ -171,11 +172,3 @@ class ColumnQuadratic(Quadratic):
         step, unfinished = cg(hessian, downhill, rtol=1e-3, maxiter=CG_STEPS, M=jacobi)
         self._factorise = bool(unfinished)
         return step
-
-
-def _solve_directly(gram: Array, l2: Array, downhill: Array) -> Array:
-    """Overwrites `gram`, which is C-ordered."""
-    diagonal = gram.reshape(-1)[:: len(gram) + 1]
-    diagonal += l2 + DAMPING * len(gram) * diagonal
-    _, step, failed = dposv(gram.T, downhill, lower=True, overwrite_a=True)
-    return np.zeros_like(downhill) if failed else step

@@ -19,6 +19,7 @@ from fastml._solvers.least_squares.normal import (
     solve_normal,
     squares_are_safe,
 )
+from fastml._solvers.loss_sums import count_stored
 from fastml._solvers.moments import moments
 from fastml._solvers.progress import Progress
 from fastml._solvers.qr import QRFactor, qr_factor
@@ -150,7 +151,7 @@ class LeastSquares:
         return solve_non_negative(self.factor, self._columns_of(self.factor), alpha)
 
     def _sparse_gram_pays(self) -> bool:
-        n_stored = self.rows.reduce(_count_stored)
+        n_stored = count_stored(self.rows)
         return not self.is_wide and self.rows.n_features**3 <= CHOLESKY_PER_VALUE * n_stored
 
     def _columns_of(self, factor: QRFactor) -> Columns:
@@ -279,7 +280,3 @@ def _densified(block: Block) -> Block:
 
 def _with_targets(block: Block, targets: Array) -> Block:
     return Block(block.X, block.y.take(targets, axis=1), block.weight, block.start)
-
-
-def _count_stored(block: Block) -> int:
-    return int(block.X.nnz)

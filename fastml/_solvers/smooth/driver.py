@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fastml._data.rows import MemoryRows, Rows
 from fastml._solvers.blas import serial_blas
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
 from fastml._solvers.progress import Progress, warn_unconverged
+from fastml._solvers.smooth.continuation import follow_penalty
 from fastml._solvers.smooth.inference import is_separable, warn_separable
 from fastml._solvers.smooth.lone_columns import merge_lone_columns
 from fastml._solvers.smooth.newton import ROUGH, Newton
@@ -46,8 +48,10 @@ def minimise(
         return fit if basis is None else fit._replace(coef=np.ascontiguousarray(fit.coef @ basis.T))
 
     with serial_blas if (rows.n_features + 1) * n_scores > UNTHREADED_SIZE else nullcontext():
-        spent = 0
+        spent, rescue = 0, None
         if start is None:
+            if problem.is_logistic and not problem.l1:
+                rescue = partial(follow_penalty, rows, problem)
             start, spent = _fit_sample(rows, problem)
         if wants_working_sets(problem):
             fit, converged = minimise_on_working_sets(
@@ -55,7 +59,7 @@ def minimise(
             )
         else:
             newton = Newton(problem, start, rtol, spent)
-            converged, fit = newton.run(max_iter, progress, finished), finished()
+            converged, fit = newton.run(max_iter, progress, finished, rescue), finished()
             if is_separable(problem, newton.point.theta, newton.drift):
                 warn_separable()
                 return fit

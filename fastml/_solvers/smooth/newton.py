@@ -24,6 +24,10 @@ ROUGH, ROUGH_ITERATIONS = 1e-3, 12  # the accuracy and the limit of a fit that i
 L1_SLACK = 100  # on the duality gap, once the decrement is as far inside its target
 QUICK = 0.1  # ratio of one decrement to the last
 QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model is believed
+PATIENCE = 30  # steps, after which an easy problem is at least roughly solved
+
+# From the steps spent, to better parameters and the steps spent by then.
+Rescue = Callable[[int], tuple[Array, int] | None]
 
 
 class Newton:
@@ -51,7 +55,9 @@ class Newton:
             self.point = problem.evaluate(problem.origin(), self.plan.lead_in)
             null_value = self.point.value
         require_representable(null_value)
-        self.floor = VANISHED * null_value
+        # A penalised logistic loss has a minimum, and keeps its digits however small that is.
+        is_measurable = problem.is_logistic and (problem.l1 or problem.least_l2)
+        self.floor = null_value * (VANISHED**2 if is_measurable else VANISHED)
 
     def fit(self) -> LinearFit:
         return self.problem.fit(self.point.theta, self.n_iter)
@@ -62,10 +68,21 @@ class Newton:
         self.run(ROUGH_ITERATIONS, Progress())
 
     def run(
-        self, max_iter: int, progress: Progress, fit: Callable[[], LinearFit] | None = None
+        self,
+        max_iter: int,
+        progress: Progress,
+        fit: Callable[[], LinearFit] | None = None,
+        rescue: Rescue | None = None,
     ) -> bool:
-        """False if it ran out of iterations, or of steps that help."""
+        """False if it ran out of iterations, or of steps that help.
+
+        If the steps crawl, `rescue` is asked once for better parameters.
+        """
+        first_step = self.n_steps
         for self.n_iter in progress.iterations(max_iter):
+            if rescue and self.n_steps - first_step >= PATIENCE and self._is_crawling():
+                self._adopt(rescue(self.n_steps))
+                rescue = None
             self._iterate()
             stop = progress.report(self.problem.factor * self.point.value, fit or self.fit)
             if stop or self.converged:
@@ -73,6 +90,19 @@ class Newton:
             if self.stuck:
                 break
         return False
+
+    def _is_crawling(self) -> bool:
+        return self.plan.distrust > EXACT and self.decrement > ROUGH * self.point.value
+
+    def _adopt(self, found: tuple[Array, int] | None) -> None:
+        if found is None:
+            return
+        theta, self.n_steps = found
+        self.plan = affordable(self.plans, self.n_steps)
+        point = self.problem.evaluate(theta, self.plan.lead_in)
+        if point.value < self.point.value:
+            self.point = point
+            self.directions.pairs.clear()
 
     def _iterate(self) -> None:
         plan = self.plan

@@ -7,6 +7,7 @@ solver has spent as much on steps as it costs, which wastes at most about half t
 from typing import NamedTuple
 
 from fastml._ext.margins import Order
+from fastml._solvers.loss_sums import count_stored
 from fastml._solvers.smooth.curvature import FLAT, RIGID, Diagonal, Factored, Model, Proximal
 from fastml._solvers.smooth.problem import Point, Problem
 
@@ -70,7 +71,7 @@ def list_plans(problem: Problem) -> list[Plan]:
     rows, (width, k) = problem.rows, problem.shape
     n = rows.n_rows
     if rows.is_sparse:
-        length = 1 + problem.count_stored() / n
+        length = 1 + count_stored(rows) / n
         row_step, row_product = length * (0.7 + 0.15 * k), 5 + 0.25 * length**2
     else:
         row_step, row_product = width * (0.17 + 0.012 * k), 3 + width * (0.1 + 0.005 * width)

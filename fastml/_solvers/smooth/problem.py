@@ -78,10 +78,6 @@ class Problem:
                 self.shift = np.zeros(self.rows.n_features)
                 self.shift[columns[far]] = centre[far]
 
-    def count_stored(self) -> int:
-        """The number of values in X."""
-        return self.rows.reduce(_count_stored)
-
     def origin(self) -> Array:
         """No weights, and for a regression an intercept near the targets."""
         theta = np.zeros(self.shape)
@@ -186,10 +182,6 @@ def _shift_columns(block: Block, columns: Array, centre: Array) -> Block:
     X = sp.csr_array(block.X) - sp.csr_array(parts, shape=block.X.shape)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return Block(X, block.y, block.weight, block.start)
-
-
-def _count_stored(block: Block) -> int:
-    return int(block.X.size)
 
 
 def _constant_loss(block: Block, loss: Loss, intercept: Array) -> float:

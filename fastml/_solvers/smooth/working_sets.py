@@ -8,6 +8,7 @@ import numpy as np
 from fastml._data.rows import Block, Rows
 from fastml._ext.columnwise import select_columns
 from fastml._ext.margins import Order
+from fastml._solvers.loss_sums import count_stored
 from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress
 from fastml._solvers.smooth.curvature import Diagonal
@@ -32,7 +33,7 @@ def wants_working_sets(problem: Problem) -> bool:
     rows, (width, k) = problem.rows, problem.shape
     if not problem.l1 or rows.n_features < WIDE:
         return False
-    return not rows.is_sparse or problem.count_stored() < LONG * width * k
+    return not rows.is_sparse or count_stored(rows) < LONG * width * k
 
 
 def minimise_on_working_sets(

@@ -36,7 +36,7 @@ cdef enum Statistic:
 cdef struct Upcoming:
     const char* column
     intp stride  # in bytes
-    intp value_bytes
+    intp size  # of a value
     intp count
 
 
@@ -110,7 +110,8 @@ cdef class _Scan(Job):
         cdef intp n = self.source.X.n_rows, width = self.source.width
         cdef intp n_results = 3 + width if statistic == PRODUCTS else 3
         cdef double work = width * (1 + n_results / 16.0)
-        results = np.zeros((count_parts(n, work, 4 * n_results * width), n_results, self.source.padded))
+        cdef intp n_parts = count_parts(n, work, 4 * n_results * width)
+        results = np.zeros((n_parts, n_results, self.source.padded))
         if statistic == EXTREMES:
             results[:, 0], results[:, 1] = INFINITY, -INFINITY
         self.results = results
@@ -172,7 +173,7 @@ cdef inline inlined _add_squares(
 
 cdef inline inlined _add_tile(
     int tall, const double* panel, intp top, intp left, intp count, double* out, intp step,
-    const char* ahead, intp value_bytes,
+    const char* ahead, intp size,
 ) noexcept nogil:
     """Columns past the tile's last row repeat it. Their sums are never read."""
     cdef Vec[double] sums[TALL * WIDE]
@@ -187,7 +188,7 @@ cdef inline inlined _add_tile(
     for i in range(tall):
         clear_tile(&sums[i * WIDE], WIDE)
     for row from 0 <= row < count by DOUBLE_LANES:
-        prefetch(ahead + row * value_bytes)
+        prefetch(ahead + row * size)
         for i in range(tall):
             a[i] = load(panel + (top + i) * STRIDE + row)
         for j in range(WIDE):
@@ -205,7 +206,7 @@ cdef void _add_products(
     const double* panel, intp width, intp count, double* out, intp step, Upcoming upcoming
 ) noexcept nogil:
     """Those below the diagonal, from the bottom up, so that short tiles cover few of them."""
-    cdef intp left, top, bottom = width, size = upcoming.value_bytes
+    cdef intp left, top, bottom = width, size = upcoming.size
     cdef const char* ahead
     while bottom > 1:
         top = bottom - (TALL if bottom >= TALL else 2)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from libc.math cimport INFINITY, fabs
-from libc.string cimport memcpy
 
 from .matrix cimport Matrix, as_matrix, transposed
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lane_max, load, load_wide, load_wide_first,
-    prefetch, real, round_up, splat, store_narrow, vabs, vmax, vmin,
+    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lane_max, lanes, load, load_first, load_wide,
+    load_wide_first, prefetch, real, round_up, splat, store, store_first, store_narrow, vabs, vmax,
+    vmin,
 )
 from .threads cimport Job
 
@@ -176,11 +176,18 @@ cdef class _Copy(Job):
         return out
 
 
-cdef inline bint _any_infinite(const real* x, intp n) noexcept nogil:
-    cdef intp j, count = 0
-    for j in range(n):
-        count += fabs(x[j]) == INFINITY
-    return count > 0
+cdef inline bint _any_infinite(const real* x, intp n, real* copy) noexcept nogil:
+    """Copies the values too, unless `copy` is NULL."""
+    cdef intp j, whole = n - n % lanes(x)
+    cdef Vec[real] v = load_first(x + whole, n - whole), largest = vmax(vabs(v), splat(<real>0))
+    if copy:
+        store_first(copy + whole, v, n - whole)
+    for j from 0 <= j < whole by lanes(x):
+        v = load(x + j)
+        largest = vmax(vabs(v), largest)
+        if copy:
+            store(copy + j, v)
+    return lane_max(largest) == INFINITY
 
 
 cdef void _copy_rows(_Copy job, const real* x, real* out, intp start, intp stop) noexcept nogil:
@@ -188,6 +195,7 @@ cdef void _copy_rows(_Copy job, const real* x, real* out, intp start, intp stop)
     cdef intp i, j, k = job.out.n_cols
     cdef const intp* places
     cdef const double* factors
+    cdef const real* row
     cdef bint infinite = False
     if job.kind == SCALED_VALUES:
         factors = &job.factors[0]
@@ -197,12 +205,13 @@ cdef void _copy_rows(_Copy job, const real* x, real* out, intp start, intp stop)
     else:
         places = &job.places[0]
         for i in range(start, stop):
-            infinite |= _any_infinite(x + i * X.row_stride, X.n_cols)
-            if job.kind == SOME_COLUMNS:
-                for j in range(k):
-                    out[i * k + j] = x[i * X.row_stride + places[j]]
-            elif places[i] >= 0:
-                memcpy(out + places[i] * k, x + i * X.row_stride, k * sizeof(real))
+            row = x + i * X.row_stride
+            if job.kind == SOME_ROWS and places[i] >= 0:
+                infinite |= _any_infinite(row, k, out + places[i] * k)
+            else:
+                infinite |= _any_infinite(row, X.n_cols, <real*>NULL)
+            for j in range(k if job.kind == SOME_COLUMNS else 0):
+                out[i * k + j] = row[places[j]]
     if infinite:
         job.infinite = True
 

@@ -10,8 +10,9 @@ import numpy as np
 from libc.math cimport fabs, log
 from libc.string cimport memset
 
+from .lines cimport add_multiple, dot
 from .simd cimport DOUBLE_LANES, intp, load, store, vexp
-from .subspace cimport Subspace, add_multiple, dot
+from .subspace cimport Subspace
 
 from .gram import aligned_zeros
 

@@ -39,8 +39,8 @@ cdef extern from *:
 cdef inline inlined _add_rows(
     double* gram, intp stride, const real* sums, intp rows, intp width
 ) noexcept nogil:
-    cdef intp i, j
-    for i in range(rows):
+    cdef intp _, j
+    for _ in range(rows):
         for j from 0 <= j < width by DOUBLE_LANES:
             store(gram + j, load(gram + j) + load_wide(sums + j))
         gram, sums = gram + stride, sums + width

@@ -34,7 +34,7 @@ cdef class _Distances(Job):
     cdef void measure(self, intp start, intp count, double* panel) noexcept nogil:
         cdef intp i, j, d = self.X.n_cols, k = self.axes.shape[0], height = self.height
         cdef double* scores = panel + d * height
-        cdef const double* axes = &self.axes[0, 0]
+        cdef const double* axes = &self.axes[0, 0] if k else NULL
         cdef Vec[double] v, total
         if not load_panel(
             &self.X, NULL, start, count, &self.shift[0], &self.scale[0], panel, height

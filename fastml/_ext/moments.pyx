@@ -84,20 +84,25 @@ cdef class Table:
     def typical_rows(self):
         """For each class, the mean of its first few rows; exact in a constant column."""
         cdef Source source = self.source
-        cdef intp i, j, label, n_full = 0, width = source.width
+        cdef intp i, j, count, label, n_full = 0, width = source.width
         cdef double[:, ::1] first = np.zeros((source.n_classes, width))
         cdef double[:, ::1] mean = np.zeros((source.n_classes, width))
         cdef intp[::1] seen = np.zeros(source.n_classes, np.intp)
-        cdef double[::1] row = np.empty(source.padded)
+        cdef intp height = MIN_BATCH if self.is_fortran else 1
+        cdef double[:, ::1] rows = np.empty((height, source.padded))
+        cdef intp top = -height
         for i in range(source.X.n_rows):
             label = label_of(&source, i)
             if seen[label] == SAMPLE_ROWS or weight_of(&source, i) == 0:
                 continue
-            _load(&source, i, 1, 0, width, &row[0], source.padded)
+            if i >= top + height:
+                top = i
+                count = min(height, source.X.n_rows - i)
+                _load(&source, i, count, 0, width, &rows[0, 0], source.padded)
             if not seen[label]:
-                first[label, :] = row[:width]
+                first[label, :] = rows[i - top, :width]
             for j in range(width):
-                mean[label, j] += row[j] - first[label, j]
+                mean[label, j] += rows[i - top, j] - first[label, j]
             seen[label] += 1
             n_full += seen[label] == SAMPLE_ROWS
             if n_full == source.n_classes:
@@ -132,7 +137,7 @@ cdef class Table:
         if source.width <= MAX_NARROW_WIDTH:
             totals, grams = _narrow_products(source, n_grams, single)
         else:
-            totals, grams = _wide_products(source, n_grams, single, self.labels)
+            totals, grams = _wide_products(source, n_grams, single)
         weight, sums, squares = _added_totals(&source, totals)
         return weight, sums, squares, grams[:, :, : source.width]
 
@@ -463,7 +468,7 @@ cdef void _pack_columns(
             )
 
 
-cdef tuple _wide_products(Source source, intp n_grams, bint single, const int[::1] labels):
+cdef tuple _wide_products(Source source, intp n_grams, bint single):
     cdef _WideProducts job = _WideProducts.__new__(_WideProducts)
     cdef const intp[::1] picks
     cdef intp n = source.X.n_rows
@@ -472,7 +477,10 @@ cdef tuple _wide_products(Source source, intp n_grams, bint single, const int[::
     grams = padded_squares(n_grams, source.width)
     for label in range(n_grams):
         if n_grams > 1:
-            picks = np.flatnonzero(np.asarray(labels) == label)
-            job.source.picks, n = &picks[0], picks.shape[0]
+            picks = np.flatnonzero(np.asarray(<int[:source.X.n_rows]><int*>source.labels) == label)
+            n = picks.shape[0]
+            if not n:
+                continue
+            job.source.picks = &picks[0]
         job.accumulate(grams[label], n, _batch_bytes(&source, STRIP_WIDTH))
     return totals, grams

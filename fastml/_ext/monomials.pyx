@@ -22,6 +22,8 @@ from .checks import require_finite
 cdef enum:
     CHUNK_VALUES = 16384  # the terms of a chunk of rows stay in L2 while they are extended
     MAX_HEIGHT = 512
+    PANEL_VALUES = 1 << 16  # for output by columns: the rows and their hidden terms stay in L2
+    TOUCHED_BYTES = 1 << 23  # four huge pages
     LONG_CHUNK = 1 << 22  # values that take long enough to listen for Ctrl-C meanwhile
 
 
@@ -166,16 +168,32 @@ cdef void _expand_chunk(
         job.non_finite = True
 
 
+cdef class _FirstTouch(Job):
+    """Threads that each write a piece of every column would otherwise all clear the same pages."""
+
+    cdef char* start
+    cdef intp n_bytes
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef intp i, first = index * TOUCHED_BYTES
+        for i from first <= i < min(first + TOUCHED_BYTES, self.n_bytes) by 4096:
+            self.start[i] = 0
+
+
 def expand_dense(X, intp low, intp high, bint distinct, bint bias, str order):
     """The terms of each row, in X's type. Their number must be known to fit in memory."""
     cdef _DenseExpansion job = _DenseExpansion.__new__(_DenseExpansion)
+    cdef _FirstTouch touch = _FirstTouch.__new__(_FirstTouch)
     job.bind(np.asarray(X), low, high, distinct, bias)
     out = np.empty((job.X.n_rows, job.n_out), X.dtype, order)
     job.out, job.by_columns = <char*>as_matrix(out).data, order == "F"
     cdef intp n_terms = job.hidden + job.n_out
     job.height = min(max(CHUNK_VALUES // (n_terms + 1), 1), <intp>MAX_HEIGHT, job.X.n_rows)
     if job.by_columns:  # long runs of each column matter more than the cache
-        job.height = round_up(min(<intp>MAX_HEIGHT, job.X.n_rows), 16)
+        job.height = max(PANEL_VALUES // (job.hidden + job.X.n_cols), <intp>MAX_HEIGHT)
+        job.height = round_up(min(job.height, job.X.n_rows), 16)
+        touch.start, touch.n_bytes = job.out, out.nbytes
+        touch.run(ceil_div(touch.n_bytes, TOUCHED_BYTES), out.size)
     job.expand(X, n_terms, job.height, 8 * job.height * (job.hidden + job.X.n_cols + 17) + 128)
     return out
 

@@ -11,8 +11,9 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
+from .lines cimport add_multiple, dot, rescale
 from .matrix cimport Matrix, as_matrix, column_range, load_rows
-from .simd cimport ceil_div, round_up
+from .simd cimport DOUBLE_LANES, Vec, ceil_div, lane_sum, load, muladd, round_up, splat, store
 from .tiles cimport TILE_DEPTH, multiply
 
 from .gram import aligned_zeros
@@ -112,12 +113,6 @@ cdef inline void _rotate(double* a, double* b, double cos, double sin, intp coun
         x, y = load(a + i), load(b + i)
         store(a + i, muladd(splat(sin), y, splat(cos) * x))
         store(b + i, muladd(splat(-sin), x, splat(cos) * y))
-
-
-cdef inline void _scale(double* a, double factor, intp count) noexcept nogil:
-    cdef intp i
-    for i from 0 <= i < count by DOUBLE_LANES:
-        store(a + i, load(a + i) * splat(factor))
 
 
 cdef bint _sweep(double[:, ::1] matrix, double[:, ::1] turn, double tolerance) noexcept nogil:
@@ -267,7 +262,7 @@ cdef class Subspace:
         if 4 * after < before:  # what cancelled has left rounding error behind
             self._project_out(trial, self.length)
         memcpy(move, trial, 8 * self.length)
-        _scale(move, 1 / sqrt(after), self.length)
+        rescale(move, 1 / sqrt(after), self.length)
 
         coupling, other = self._energy(line, move), self._energy(move, move)
         tan = _tangent(value, coupling, other)

@@ -3,13 +3,16 @@
 Vectors are rows throughout, and values come in descending order.
 """
 
+import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import eigh_tridiagonal
 
 from fastml._ext.products import back_project, project
+from fastml._ext.tridiagonal import Reduction
 from fastml._solvers.blas import serial_blas
 from fastml._solvers.progress import warn_unconverged
 from fastml._typing import Array
@@ -19,6 +22,8 @@ TOLERANCE = 1e-10  # on a residual, relative to its eigenvalue; the value's erro
 MAX_STEPS = 2000
 MAX_ATTEMPTS = 20  # to orthonormalise a block; one is usual, three rare
 MAX_SERIAL_SIZE = 600  # beyond it, LAPACK gains more from threads than their spinning costs
+TINY, HUGE = 48, 1500  # beyond these sizes, one call of LAPACK finds many pairs fastest
+WORKING_EXPONENT = 400  # of a matrix's largest entry: its square is finite, and small ones normal
 BASIS_BLOCKS = 12  # a longer basis saves steps, but each costs more to orthogonalise against
 MIN_BLOCKS_FOR_LANCZOS = 32  # in a smaller matrix, reducing all of it to tridiagonal is cheaper
 
@@ -46,18 +51,32 @@ def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     size = len(matrix)
     if suits_lanczos(size, k):
         return lanczos(lambda block: combine(block, matrix), random_block(k, size), k)
-    # With the large entries first, the reduction keeps the small eigenvalues of mixed units.
+    # Starting from the large entries, the reduction keeps the small eigenvalues of mixed units.
     order = np.argsort(-matrix.diagonal(), kind="stable")
-    graded = matrix.take(order, 0).take(order, 1)
-    few = 8 * k < size
-    if few:
-        with lapack_threads(size // 2):  # it does a fraction of a full decomposition's work
-            wanted = size - k, size - 1
-            values, found = scipy.linalg.eigh(graded.T, subset_by_index=wanted, check_finite=False)
-    if not few or len(values) < k:  # bisection can lose members of a tight cluster
+    if size <= TINY or (size > HUGE and 4 * k > size):
         with lapack_threads(size):
-            values, found = np.linalg.eigh(graded)
-    return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
+            values, found = np.linalg.eigh(matrix.take(order, 0).take(order, 1))
+        return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
+
+    scale = 2.0 ** min(WORKING_EXPONENT - math.frexp(matrix[order[0], order[0]])[1], 1000)
+    order = order[::-1].copy()
+    reduction = Reduction(matrix, order, scale)
+    values, found = _tridiagonal_pairs(reduction.diagonal, reduction.subdiagonal, k)
+    vectors = reduction.restore(found.T[::-1][:k])
+    return np.maximum(values[::-1][:k], 0) / scale, vectors.take(np.argsort(order), 1)
+
+
+def _tridiagonal_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Array, Array]:
+    """The k largest at least, ascending, with vectors as columns."""
+    size = len(diagonal)
+    solve = partial(eigh_tridiagonal, diagonal, subdiagonal, check_finite=False)
+    with lapack_threads(size // 2):  # this is a fraction of a full decomposition's work
+        if 12 * k < size:
+            with suppress(np.linalg.LinAlgError):  # bisection can fail in a tight cluster
+                values, vectors = solve(select="i", select_range=(size - k, size - 1))
+                if len(values) == k:
+                    return values, vectors
+        return solve()
 
 
 def lanczos(

@@ -101,10 +101,9 @@ class VarianceThreshold(SelectorMixin, Estimator):
         ndarray or sparse matrix of shape (n_samples, n_kept), of X's type
         """
         mask = self._get_support_mask()
-        sparse = sp.issparse(X)
-        if (sparse or type(X) is np.ndarray) and X.dtype in (np.float64, np.float32) and mask.any():
+        if _holds_floats(X) and mask.any():
             return select_columns(self._features(X), mask)
-        if sparse:  # SciPy's indexing trusts the structure, so check that first
+        if sp.issparse(X):  # SciPy's indexing trusts the structure, so check that first
             self._features(X)
         return super().transform(X)
 
@@ -135,3 +134,15 @@ class VarianceThreshold(SelectorMixin, Estimator):
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _holds_floats(X: Data) -> bool:
+    """Whether all values have one float type, so that reading X as features changes none."""
+    if type(X) is np.ndarray or sp.issparse(X):
+        return X.dtype in (np.float64, np.float32)
+    if type(X).__name__ != "DataFrame":
+        return False
+    # polars capitalises the names. So does pandas, but for types that can hold its NA.
+    names = ("Float64", "Float32") if isinstance(X.columns, list) else ("float64", "float32")
+    dtypes = set(X.dtypes)
+    return len(dtypes) == 1 and str(dtypes.pop()) in names

@@ -1,12 +1,16 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
+from fastml._ext.tridiagonal import Reduction
 from fastml._solvers import eigen
 
 
-@pytest.mark.parametrize(("size", "k"), [(1, 1), (30, 30), (100, 3), (300, 3), (520, 10)])
+@pytest.mark.parametrize(
+    ("size", "k"), [(1, 1), (30, 30), (100, 3), (131, 131), (300, 3), (520, 10)]
+)
 def test_top_eigenpairs(rng, size, k):
     values = np.linspace(2, 1, size)  # close enough together to need restarts
     rotation = np.linalg.qr(rng.normal(size=(size, size)))[0]
@@ -15,6 +19,34 @@ def test_top_eigenpairs(rng, size, k):
     assert_allclose(found, values[:k], rtol=1e-12)
     assert_allclose(vectors @ vectors.T, np.eye(k), atol=1e-12)
     assert (np.linalg.norm(vectors @ matrix - found[:, None] * vectors, axis=1) < 3e-10).all()
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 8, 9, 16, 17, 45, 520])
+def test_the_reduction_is_a_rotation(rng, size):
+    matrix, order = (
+        np.cov(rng.normal(size=(size, 30)), ddof=0).reshape(size, size),
+        rng.permutation(size),
+    )
+    matrix[size // 2] = matrix[:, size // 2] = 0
+    turns = []
+    for n_threads in (1, 3):
+        with threadpool_limits(n_threads):
+            reduction = Reduction(matrix, order, 2.0)
+            turns.append(reduction.restore(np.eye(size)))
+    turn, beside = turns[0], np.diag(reduction.subdiagonal, 1)
+    assert_array_equal(*turns)
+    assert_allclose(turn @ turn.T, np.eye(size), atol=1e-13)
+    turned = turn @ matrix[np.ix_(order, order)] @ turn.T
+    assert_allclose(2 * turned, np.diag(reduction.diagonal) + beside + beside.T, atol=1e-12)
+
+
+@pytest.mark.parametrize("k", [2, 70])
+@pytest.mark.parametrize("unit", [0, 1e-300, 1, 1e300])
+def test_equal_eigenvalues_of_any_size(k, unit):
+    values, vectors = eigen.top_eigenpairs(unit * (np.eye(70) + 1), k)
+    assert_allclose(values, unit * np.r_[71, np.ones(k - 1)], rtol=1e-12)
+    assert_allclose(vectors @ vectors.T, np.eye(k), atol=1e-12)
 
 
 def test_running_out_of_steps_warns(monkeypatch):

@@ -26,10 +26,13 @@ ADVICE = "Ask for a smaller, whole number of components."
 
 
 class Side(ABC):
-    """One of the two, as a matrix or as an operator, for finding k eigenpairs."""
+    """One of the two, as a matrix or as an operator, for finding k eigenpairs.
 
-    def __init__(self, rows: Rows, size: int, k: int) -> None:
-        self.rows, self.size = rows, size
+    `known` is the rows' diagonal moments, if a pass has found them already.
+    """
+
+    def __init__(self, rows: Rows, size: int, k: int, known: Moments | None) -> None:
+        self.rows, self.size, self._known = rows, size, known
         width = eigen.block_size(k)
         # Float32 tiles are as good as float32 data, unless many faint axes must be reread.
         narrow = rows.dtype == np.float32 and size > max(SMALL, 4 * k)
@@ -45,7 +48,7 @@ class Side(ABC):
 
     @cached_property
     def moments(self) -> Moments:
-        found = self._find_moments()
+        found = self._known or moments(self.rows, "diagonal")
         _check_range(found)
         return found
 
@@ -72,9 +75,6 @@ class Side(ABC):
         """An orthonormal basis for the axes that go with the faint `vectors`."""
         return vectors
 
-    def _find_moments(self) -> Moments:
-        return moments(self.rows, "diagonal")
-
     @abstractmethod
     def _find_matrix(self) -> Array: ...
 
@@ -83,8 +83,8 @@ class Side(ABC):
 
 
 class ColumnSide(Side):
-    def __init__(self, rows: Rows, k: int) -> None:
-        super().__init__(rows, rows.n_features, k)
+    def __init__(self, rows: Rows, k: int, known: Moments | None) -> None:
+        super().__init__(rows, rows.n_features, k, known)
 
     def _find_matrix(self) -> Array:
         self.moments = moments(self.rows, single=self.single)
@@ -96,9 +96,9 @@ class ColumnSide(Side):
 
 
 class RowSide(Side):
-    def __init__(self, rows: Rows, k: int) -> None:
-        super().__init__(rows, rows.n_rows, k)
-        block = rows.local("PCA of wide data", "")
+    def __init__(self, rows: Rows, k: int, known: Moments | None) -> None:
+        super().__init__(rows, rows.n_rows, k, known)
+        block = rows.local("PCA by the products of rows", "Use the products of columns")
         self._X = block.X
         self._roots = np.ones(self.size) if block.weight is None else np.sqrt(block.weight)
 

@@ -10,7 +10,7 @@ from fastml._data.features import as_features
 from fastml._data.rows import Block, Rows
 from fastml._memory import require_memory
 from fastml._solvers import eigen
-from fastml._solvers.moments import moments
+from fastml._solvers.moments import Moments, moments
 from fastml._solvers.pca import faint
 from fastml._solvers.pca.sides import (
     ADVICE,
@@ -44,15 +44,16 @@ class Spectrum:
 def principal_axes(rows: Rows, k: int, tol: float = 0, seed: int = 0) -> Spectrum:
     """At least k eigenpairs; all of them, where that costs no more."""
     require_memory(32 * k * rows.n_features, f"Finding {k} components", ADVICE)
+    found = None
     if rows.is_sparse:
         # Sparse products centre afterwards, which cancels, so centre any far-off column first.
         found = moments(rows, "diagonal")
         far = np.abs(found.mean) > MAX_OFFSET * np.sqrt(found.squares / found.weight)
         if far.any():
             rows = rows.derive(_shifted, np.where(far, found.mean, 0))
-            spectrum = _solve(rows, k, tol, seed)
+            spectrum = _solve(rows, k, tol, seed, None)
             return replace(spectrum, mean=found.mean, remainder=found.remainder)
-    return _solve(rows, k, tol, seed)
+    return _solve(rows, k, tol, seed, found)
 
 
 def axes_explaining(rows: Rows, fraction: float, limit: int, tol: float, seed: int) -> Spectrum:
@@ -87,9 +88,9 @@ def factor_of(spectrum: Spectrum) -> QRFactor:
     return QRFactor(spectrum.weight, spectrum.mean, spectrum.remainder, compress(R))
 
 
-def _solve(rows: Rows, k: int, tol: float, seed: int) -> Spectrum:
+def _solve(rows: Rows, k: int, tol: float, seed: int, known: Moments | None) -> Spectrum:
     wide = rows.in_memory and rows.n_rows < rows.n_features
-    side = RowSide(rows, k) if wide else ColumnSide(rows, k)
+    side = RowSide(rows, k, known) if wide else ColumnSide(rows, k, known)
     tol = max(tol, eigen.TOLERANCE if rows.dtype == np.float64 else SINGLE_TOLERANCE)
     values, axes = _eigenpairs(side, k, tol, seed)
     found, complete = side.moments, len(values) == side.size

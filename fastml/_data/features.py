@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_array, validate_data
 
+from fastml._data.frames import is_frame, plain_frame, require_numbers
 from fastml._ext.checks import is_canonical
-from fastml._typing import Array, Data, Matrix
+from fastml._typing import Data, Matrix
 
 FLOAT64, FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 MAX_SPARSE_SIZE = 2**31 - 1  # kernels use 32-bit indices
@@ -33,8 +34,12 @@ def as_features(X: Data, *, sparse: bool = True, name: str = "X") -> Matrix:
         return _as_csr(X, name)
     if np.ma.is_masked(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
+    if type(X).__name__ == "LazyFrame":
+        raise TypeError(f"{name} is a LazyFrame, which holds no values. Call .collect() on it.")
+    if is_frame(X):
+        require_numbers(X, name)
     X = check_array(
-        X,
+        np.asarray(X) if isinstance(X, np.matrix) else X,
         accept_sparse="csr" if sparse else False,  # a frame of sparse columns
         dtype=[np.float64, np.float32],
         ensure_all_finite=False,
@@ -47,20 +52,19 @@ def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) ->
     """`as_features`, which also records (`reset`) or checks the columns' count and names."""
     state = estimator.__dict__
     known_names = state.get("feature_names_in_")
-    if type(X) is np.ndarray or sp.issparse(X):
-        values, names = as_features(X, sparse=sparse), None
-    else:
-        values, names = _plain_frame(X)
+    values, names = (X, None) if type(X) is np.ndarray or sp.issparse(X) else plain_frame(X, reset)
     if values is None:
         # Columns of the wrong name explain a failed conversion, so they are reported first.
-        if not reset and hasattr(X, "columns"):
+        if not reset and is_frame(X):
             validate_data(estimator, X, reset=False, skip_check_array=True)
             return as_features(X, sparse=sparse)
         values = as_features(X, sparse=sparse)
         validate_data(
             estimator, X if hasattr(X, "columns") else values, reset=reset, skip_check_array=True
         )
-    elif reset:
+        return values
+    values = as_features(values, sparse=sparse)
+    if reset:
         state["n_features_in_"] = values.shape[1]
         state.pop("feature_names_in_", None)
         if names is not None:
@@ -70,30 +74,6 @@ def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) ->
     ):
         validate_data(estimator, X, reset=False, skip_check_array=True)  # raises or warns
     return values
-
-
-def _plain_frame(X: Data) -> tuple[Array | None, list[str] | None]:
-    """Values and any names of a numeric pandas or polars frame; None for everything else."""
-    if type(X).__name__ != "DataFrame" or not hasattr(X, "to_numpy"):
-        return None, None
-    if isinstance(names := X.columns, list):  # polars, whose names are distinct strings
-        values = X.to_numpy()
-        return (as_features(values), names) if values.dtype.kind in "fiub" else (None, None)
-
-    names = names.tolist()
-    name_types, dtypes = set(map(type, names)), set(X.dtypes.tolist())
-    named = name_types == {str} and len(set(names)) == len(names)
-    if not (named or name_types == {int}) or not all(map(_is_dense_number, dtypes)):
-        return None, None
-    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
-        values = X.to_numpy(FLOAT32 if np.result_type(*dtypes) == FLOAT32 else FLOAT64)
-    else:
-        values = X.to_numpy(FLOAT64, na_value=np.nan)
-    return as_features(values), names if named else None
-
-
-def _is_dense_number(dtype: Any) -> bool:
-    return dtype.kind in "fiub" and not hasattr(dtype, "fill_value")
 
 
 def _as_csr(X: Any, name: str) -> Matrix:

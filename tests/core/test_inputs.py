@@ -36,10 +36,12 @@ HOLDERS = {
     "object": lambda X: X.astype(object),
     "big-endian": lambda X: X.astype(">f8"),
     "misaligned": misaligned,
+    "matrix": lambda X: sp.csr_matrix(X).todense(),
     "masked": np.ma.masked_array,
     "pandas": lambda X: pd.DataFrame(X, columns=NAMES),
     "pandas, unnamed": pd.DataFrame,
     "pandas, mixed": lambda X: pd.DataFrame(X, columns=NAMES).astype({"a": "Int64", "b": "int8"}),
+    "pandas, objects": lambda X: pd.DataFrame(X).astype({0: object, 1: "category"}),
     "pandas, narrow": lambda X: pd.DataFrame(X, columns=NAMES).astype({"a": "f2", "b": "u1"}),
     "pandas, Arrow": lambda X: pd.DataFrame(X, columns=NAMES).astype("double[pyarrow]"),
     "pandas, sparse": lambda X: pd.DataFrame(X, columns=NAMES).astype(pd.SparseDtype(float, 0)),
@@ -70,8 +72,18 @@ def test_mixed_columns_keep_their_values(frame):
     columns = {"a": [True, False], "b": [2**40 + 1, -3], "c": np.array([0.5, 1.5], np.float32)}
     expected = [[1, 2**40 + 1, 0.5], [0, -3, 1.5]]
     assert estimator_features(Lasso(), frame(columns), reset=True, sparse=True).tolist() == expected
-    with pytest.raises(ValueError, match="pear"):
-        Lasso().fit(frame(columns | {"d": ["pear", "fig"]}), [1, 2])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("values", [["pear", "fig"], np.array([0, 1], "datetime64[ms]")])
+def test_columns_that_are_not_numbers_are_named(frame, values):
+    with pytest.raises(ValueError, match="not numbers: 'odd'"):
+        Lasso().fit(frame({"a": [1.0, 2.0], "odd": values}), [1, 2])
+
+
+def test_a_lazy_frame_is_refused():
+    with pytest.raises(TypeError, match="collect"):
+        Lasso().fit(pl.LazyFrame({"a": [1.0, 2.0]}), [1, 2])
 
 
 def test_a_memory_map_is_not_copied(tmp_path):

@@ -2,5 +2,10 @@ from fastml._typing import Array
 
 def aligned_empty(n_lines: int, length: int) -> Array: ...
 def take_columns(
-    X: Array, chosen: Array, shift: Array | None = None, row_scale: Array | None = None
+    X: Array,
+    chosen: Array,
+    shift: Array | None = None,
+    row_scale: Array | None = None,
+    out: Array | None = None,
+    places: Array | None = None,
 ) -> Array: ...

@@ -14,7 +14,7 @@ cdef enum:
 
 cdef class _Gather(Job):
     cdef Matrix X
-    cdef const intp[::1] chosen
+    cdef const intp[::1] chosen, places
     cdef const double[::1] shift, row_scale
     cdef double[:, :] out
     cdef intp height
@@ -36,7 +36,8 @@ cdef void _gather(_Gather job, const stored* x, intp start) noexcept nogil:
     cdef double shift
     x += start * X.row_stride
     for c in range(n_chosen):
-        column, out, shift = x + job.chosen[c] * X.col_stride, &job.out[c, start], job.shift[c]
+        column, shift = x + job.chosen[c] * X.col_stride, job.shift[c]
+        out = &job.out[job.places[c], start]
         later = x + job.chosen[min(c + AHEAD, n_chosen - 1)] * X.col_stride
         for i in range(count):
             prefetch(later + i * X.row_stride)
@@ -51,8 +52,11 @@ def aligned_empty(intp n_lines, intp length):
     return memory.base[first : first + n_lines * pitch].reshape(n_lines, pitch)[:, :length]
 
 
-def take_columns(X, chosen, shift=None, row_scale=None):
-    """``(X[:, chosen] - shift).T * row_scale``, in float64, with each line contiguous."""
+def take_columns(X, chosen, shift=None, row_scale=None, out=None, places=None):
+    """``(X[:, chosen] - shift).T * row_scale``, in float64, with each line contiguous.
+
+    Given `out`, the lines are written to its distinct `places`.
+    """
     cdef _Gather job = _Gather()
     job.X, job.chosen = as_matrix(X), chosen
     cdef intp n = job.X.n_rows, m = len(chosen)
@@ -62,7 +66,13 @@ def take_columns(X, chosen, shift=None, row_scale=None):
         raise ValueError("Expected dense X, a shift for each column and a scale for each row.")
     if chosen.min() < 0 or chosen.max() >= job.X.n_cols:
         raise IndexError(f"Columns must lie in [0, {job.X.n_cols}).")
-    job.out = out = aligned_empty(m, n)
+    if out is None:
+        out, places = aligned_empty(m, n), np.arange(m)
+    elif len(places) != m or places.min() < 0 or places.max() >= len(out):
+        raise IndexError(f"Expected {m} places in [0, {len(out)}).")
+    job.out, job.places = out, places
+    if job.out.shape[1] != n or (n > 1 and job.out.strides[1] != 8):
+        raise ValueError(f"Expected contiguous lines of {n} values.")
     job.height = FORTRAN_HEIGHT if job.X.row_stride == 1 else C_ORDER_HEIGHT
     job.run(ceil_div(n, job.height), 8.0 * n * m)
     return out

@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from .matrix cimport Matrix, as_matrix
 from .simd cimport intp
 from .threads cimport Job
-from .vectors cimport add_multiple, dot
+from .vectors cimport add_multiple, add_then_dot, dot
 
 from .columns import aligned_empty
 
@@ -292,6 +292,9 @@ cdef class ColumnDescent(Descent):
     cdef readonly object residual  # before centring
     cdef double[::1] _residual
     cdef double mean_fit
+    # A dense move waits for the next product, to share its loop.
+    cdef const double* waiting_column
+    cdef double waiting_step
 
     def __init__(self, columns, means, norms, y, Penalty penalty):
         super().__init__(norms, penalty)
@@ -304,7 +307,7 @@ cdef class ColumnDescent(Descent):
 
     cdef void restart(self) noexcept nogil:
         cdef intp i
-        self.mean_fit = 0
+        self.mean_fit = self.waiting_step = 0
         for i in range(self.y.shape[0]):
             self._residual[i] = self.y[i]
 
@@ -315,7 +318,8 @@ cdef class ColumnDescent(Descent):
         cdef intp position
         self.mean_fit += step * self.means[j]
         if not X.sparse:
-            add_multiple(residual, -step, values + j * X.row_stride, X.n_cols)
+            self.catch_up()
+            self.waiting_column, self.waiting_step = values + j * X.row_stride, step
             return
         for position in range(X.indptr[j], X.indptr[j + 1]):
             residual[X.indices[position]] -= step * values[position]
@@ -323,11 +327,14 @@ cdef class ColumnDescent(Descent):
     cdef double correlation(self, intp j) noexcept nogil:
         cdef Matrix X = self.columns
         cdef const double* values = <const double*>X.data
-        cdef const double* residual = &self._residual[0]
-        cdef double even = self.mean_fit * self.means[j], odd = 0
+        cdef double* residual = &self._residual[0]
+        cdef double step = self.waiting_step, even = self.mean_fit * self.means[j], odd = 0
         cdef intp position
         if not X.sparse:
-            return even + dot(values + j * X.row_stride, residual, X.n_cols)
+            values, self.waiting_step = values + j * X.row_stride, 0
+            if step != 0:
+                return even + add_then_dot(residual, -step, self.waiting_column, values, X.n_cols)
+            return even + dot(values, residual, X.n_cols)
         for position from X.indptr[j] <= position < X.indptr[j + 1] - 1 by 2:
             even += values[position] * residual[X.indices[position]]
             odd += values[position + 1] * residual[X.indices[position + 1]]
@@ -342,5 +349,13 @@ cdef class ColumnDescent(Descent):
             self._correlations[j] = self.correlation(j)
 
     cdef double rss(self) noexcept nogil:
+        self.catch_up()
         cdef double total = dot(&self._residual[0], &self._residual[0], self.y.shape[0])
         return max(total - self.mean_fit * self.mean_fit, 0.0)
+
+    cdef inline void catch_up(self) noexcept nogil:
+        if self.waiting_step != 0:
+            add_multiple(
+                &self._residual[0], -self.waiting_step, self.waiting_column, self.y.shape[0]
+            )
+        self.waiting_step = 0

@@ -21,6 +21,25 @@ cdef inline double dot(const double* a, const double* b, intp n) noexcept nogil:
     return total
 
 
+cdef inline double add_then_dot(
+    double* out, double factor, const double* a, const double* b, intp n
+) noexcept nogil:
+    """`add_multiple`, and then the result times b, in one loop."""
+    cdef Vec[double] sums[4]
+    cdef Vec[double] updated
+    cdef intp v, i = 0
+    for v in range(4):
+        sums[v] = splat(0.0)
+    while i + 4 * DOUBLE_LANES <= n:
+        for v in range(4):
+            updated = muladd(splat(factor), load(a + i), load(out + i))
+            store(out + i, updated)
+            sums[v] = muladd(updated, load(b + i), sums[v])
+            i += DOUBLE_LANES
+    add_multiple(out + i, factor, a + i, n - i)
+    return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3])) + dot(out + i, b + i, n - i)
+
+
 cdef inline void add_multiple(double* out, double factor, const double* a, intp n) noexcept nogil:
     cdef intp i = 0
     while i + DOUBLE_LANES <= n:

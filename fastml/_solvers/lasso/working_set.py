@@ -9,6 +9,7 @@ from fastml._ext.columns import take_columns
 from fastml._ext.coordinate import Penalty
 from fastml._ext.products import back_project, project
 from fastml._solvers.lasso.quadratic import ColumnQuadratic, GramQuadratic, Quadratic
+from fastml._solvers.lasso.shelf import Shelf
 from fastml._solvers.moments import Moments, block_moments, moments
 from fastml._typing import Array
 
@@ -32,6 +33,7 @@ class Columns:
     mean: Array  # of X's columns, then of y
     norms: Array
     correlations: Array = field(init=False)
+    shelf: Shelf | None = None
 
     @classmethod
     def measure(cls, rows: Rows, fit_intercept: bool) -> "Columns":
@@ -59,21 +61,25 @@ class Columns:
         weight = np.ones(block.n_rows) if block.weight is None else block.weight
         return np.sqrt(weight / self.rows.total_weight)
 
-    def restrict(self, chosen: Array, penalty: Penalty) -> Quadratic:
-        """The problem on the chosen columns."""
-        rows, penalty = self.rows, penalty.select(chosen)
-        if len(chosen) > min(
-            rows.n_rows / GRAM_ASPECT if rows.in_memory else np.inf, MAX_GRAM_WIDTH
-        ):
-            block = rows.local(
-                f"A fit with over {MAX_GRAM_WIDTH // 2} nonzero coefficients", "Raise alpha"
-            )
-            root = self.root_weights(block)
-            columns = take_columns(block.X, chosen, self.mean[chosen], root)
-            y = (block.y - self.mean[-1]) * root
-            return ColumnQuadratic(columns, np.zeros(len(chosen)), self.norms[chosen], y, penalty)
-        scatter = normalised_scatter(rows.reduce(_chosen_moments, chosen), self.fit_intercept)
-        return GramQuadratic(scatter[:-1, :-1], scatter[-1, :-1], scatter[-1, -1], penalty)
+    def restrict(self, chosen: Array, penalty: Penalty) -> tuple[Array, Quadratic]:
+        """The problem on the chosen columns, after their order in it. It replaces the last one."""
+        rows = self.rows
+        widest = rows.n_rows / GRAM_ASPECT if rows.in_memory else np.inf
+        if len(chosen) <= min(widest, MAX_GRAM_WIDTH):
+            scatter = normalised_scatter(rows.reduce(_chosen_moments, chosen), self.fit_intercept)
+            parts = scatter[:-1, :-1], scatter[-1, :-1], scatter[-1, -1]
+            return chosen, GramQuadratic(*parts, penalty.select(chosen))
+        task = f"A fit with over {MAX_GRAM_WIDTH // 2} nonzero coefficients"
+        block = rows.local(task, "Raise alpha")
+        root = self.root_weights(block)
+        self.shelf = self.shelf or Shelf(block.X, self.mean, root)
+        chosen, columns = self.shelf.stock(chosen)
+        y, means, norms = (
+            (block.y - self.mean[-1]) * root,
+            np.zeros(len(chosen)),
+            self.norms[chosen],
+        )
+        return chosen, ColumnQuadratic(columns, means, norms, y, penalty.select(chosen))
 
 
 class SparseColumns(Columns):
@@ -103,9 +109,9 @@ class SparseColumns(Columns):
         correlations[self.norms == 0] = 0
         return correlations, max(float(np.square(residual).sum()) - mean_fit**2, 0.0)
 
-    def restrict(self, chosen: Array, penalty: Penalty) -> Quadratic:
-        means, norms = self.means[chosen], self.norms[chosen]
-        return ColumnQuadratic(self.stored[chosen], means, norms, self.y, penalty.select(chosen))
+    def restrict(self, chosen: Array, penalty: Penalty) -> tuple[Array, Quadratic]:
+        columns, means, norms = self.stored[chosen], self.means[chosen], self.norms[chosen]
+        return chosen, ColumnQuadratic(columns, means, norms, self.y, penalty.select(chosen))
 
 
 class WorkingSet:
@@ -161,11 +167,13 @@ class WorkingSet:
             room = max(
                 FIRST_SIZE, min(len(coef) // (2 * GATHER_COST), CHEAP_SIZE), GROWTH * n_active
             )
-            n_added = min(room, 3 * n_wanted // 2 + n_active // 4 + 50)
+            n_added = min(room, 2 * n_wanted + n_active // 3 + 50)
             size = min(n_active + n_added, len(coef))
-            self._chosen = np.sort(np.argpartition(gain, -size)[-size:])
+            if not self.columns.rows.in_memory:
+                size = min(size, max(MAX_GRAM_WIDTH, 2 * n_active))
+            chosen = np.sort(np.argpartition(gain, -size)[-size:])
             n_stalls = self._restricted.n_stalls if self._restricted else 0
-            self._restricted = self.columns.restrict(self._chosen, self.penalty)
+            self._chosen, self._restricted = self.columns.restrict(chosen, self.penalty)
             self._restricted.n_stalls = n_stalls
         return self._restricted
 

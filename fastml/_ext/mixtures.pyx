@@ -26,6 +26,7 @@ cdef double NEGLIGIBLE = 1e-20
 
 cdef enum:
     NARROW_PRODUCTS = 21  # up to this many second moments, a row in each lane is faster
+    PAIRS = 4  # of columns, multiplied in one sweep of the rows
     PICK_COST = 3 * DOUBLE_LANES  # of picking out a row, in products
     STRIP_VECTORS = 4
     GRAM_ROWS = 64  # two chunks of this many rows share L1 with the batch
@@ -49,22 +50,47 @@ cdef struct Members:
     double* shares
 
 
+cdef inline inlined _add_pairs(
+    int n, double* first, double* products, const double* columns, const double* centre, intp own,
+    intp stride, const double* shares, intp count,
+) noexcept nogil:
+    """Sum column `own`, and its products with the first n columns."""
+    cdef Vec[double] sums[PAIRS]
+    cdef Vec[double] weighted, deviation, total = splat(0.0)
+    cdef intp row
+    cdef int j
+    clear_tile(&sums[0], n)
+    for row from 0 <= row < count by DOUBLE_LANES:
+        weighted = load(shares + row) * (load(columns + own * stride + row) - splat(centre[own]))
+        total = total + weighted
+        for j in range(n):
+            deviation = load(columns + j * stride + row) - splat(centre[j])
+            sums[j] = muladd(weighted, deviation, sums[j])
+    first[0] = lane_sum(total)
+    for j in range(n):
+        products[j] += lane_sum(sums[j])
+
+
 cdef void _add_narrow(
     Sums sums, const double* panel, intp stride, const double* centre, intp d, intp width,
     bint full, const double* shares, intp count,
 ) noexcept nogil:
-    cdef Vec[double] first, product, weighted, centre_i, centre_j
-    cdef intp i, j, row
+    cdef const double* columns
+    cdef double* out
+    cdef double total
+    cdef intp i, j
     for i in range(d):
-        centre_i = splat(centre[i])
-        for j in range(0 if full else i, i + 1):
-            centre_j, first, product = splat(centre[j]), splat(0.0), splat(0.0)
-            for row from 0 <= row < count by DOUBLE_LANES:
-                weighted = load(shares + row) * (load(panel + i * stride + row) - centre_i)
-                first = first + weighted
-                product = muladd(weighted, load(panel + j * stride + row) - centre_j, product)
-            sums.products[(i * width if full else 0) + j] += lane_sum(product)
-        sums.first[i] += lane_sum(first)
+        for j from (0 if full else i) <= j <= i by PAIRS:
+            columns, out = panel + j * stride, sums.products + (i * width if full else 0) + j
+            if i == j:
+                _add_pairs(1, &total, out, columns, centre + j, 0, stride, shares, count)
+            elif i == j + 1:
+                _add_pairs(2, &total, out, columns, centre + j, 1, stride, shares, count)
+            elif i == j + 2:
+                _add_pairs(3, &total, out, columns, centre + j, 2, stride, shares, count)
+            else:
+                _add_pairs(PAIRS, &total, out, columns, centre + j, i - j, stride, shares, count)
+        sums.first[i] += total
 
 
 cdef inline inlined _add_strip(

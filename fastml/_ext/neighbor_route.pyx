@@ -241,6 +241,8 @@ cdef class _Gather(Job):
         cdef intp* rows
         for i in range(start, min(start + LISTS_PER_TASK, self.starts.shape[0] - 1)):
             found = self.lists + i
+            if not found.size:
+                continue
             distances, rows = &self.distances[self.starts[i]], &self.rows[self.starts[i]]
             items = sorted_neighbors(found.items, found.size, self.by_row, scratch)
             for j in range(found.size):

@@ -10,17 +10,16 @@ A score is half a squared distance on the grid, less at most 1.
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport sqrt
 from libc.stdint cimport uint8_t, uint64_t
 
 from .matrix cimport Matrix, load_panel
 from .neighbor_metric cimport COSINE, STRIP, Panel, Query, length_of, measure
 from .neighbor_route cimport Batch, Plan, Route
-from .shortlist cimport Neighbor, Shortlist, capacity_for, new_shortlist, offer, precedes, trim
 from .simd cimport (
-    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, lanes_equal, lanes_negative, load,
-    load_first, load_ints, lowest_bit, muladd, pair_products, round_up, splat, store, store_ints,
-    store_narrow, vmax, vmin, vsqrt, where_less,
+    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, count_bits, inlined, intp, lanes_equal,
+    lanes_negative, load, load_first, load_ints, lowest_bit, muladd, pair_products, round_up, splat,
+    store, store_ints, store_narrow, vmax, vmin, vsqrt, where_less,
 )
 from .threads cimport Job, carve
 from .tiles cimport TILE_ROWS, TILE_VECTORS
@@ -42,19 +41,15 @@ cdef struct Grid:
     intp n_pairs
 
 
-cdef struct Candidate:
-    int score
-    int row
-
-
 # One query's progress.
 cdef struct Sieve:
     int half_square
     int limit  # the highest score that could enter the shortlist
     bint pulled  # into the ball, so that its scores bound distances from below only
-    Shortlist best  # the lowest scores that also bound distances from above
-    Candidate* waiting  # to be measured, unless the limit falls below them first
+    int* rows  # waiting to be measured, unless the limit falls below their scores first
+    int* scores
     intp n_waiting
+    intp next_review  # when this many are waiting
 
 
 cdef inline Vec[double] _rounded(Vec[double] x) noexcept nogil:
@@ -150,6 +145,7 @@ cdef class Screen(Route):
     cdef Grid grid
     cdef int* panels  # (n_panels, 1 + n_pairs, WIDTH)
     cdef uint8_t* pulled
+    cdef bint any_pulled
     cdef intp n_panels, leap
 
     def __init__(self, X, norm, center, double spread):
@@ -178,6 +174,7 @@ cdef class Screen(Route):
         cdef _Rounding job = _Rounding.__new__(_Rounding)
         job.screen = self
         job.run(ceil_div(self.n_panels, PANELS_PER_TASK), <double>n * d, 8 * GROUP * d)
+        self.any_pulled = pulled.any()
 
     cdef inline intp panel_size(self) noexcept nogil:
         return (1 + self.grid.n_pairs) * WIDTH
@@ -191,25 +188,21 @@ cdef class Screen(Route):
             batch_size=min(252, max(48, BATCH_PAIRS // n_pairs)), divisible=True,
             dense_queries=True, work=self.X.n_rows * (n_pairs + 2) / 8.0,
             scratch_bytes=8 * (GROUP * self.X.n_cols + STRIP) + 4 * GROUP * (1 + n_pairs) + 5 * 64,
-            scratch_per_query=(
-                sizeof(Sieve) + 4 * n_pairs + capacity_for(k) * sizeof(Neighbor)
-                + _waiting_room(k) * sizeof(Candidate)
-            ),
+            scratch_per_query=sizeof(Sieve) + 4 * n_pairs + 8 * _waiting_room(k),
         )
 
     cdef void find(self, const Batch* batch, Job job, char* scratch) noexcept nogil:
         cdef intp n = batch.count, n_pairs = self.grid.n_pairs, k = batch.queries.found.k
         cdef Sieve* sieves = <Sieve*>carve(&scratch, n * sizeof(Sieve))
         cdef int* pairs = <int*>carve(&scratch, 4 * n * n_pairs)
-        cdef Neighbor* best = <Neighbor*>carve(&scratch, n * capacity_for(k) * sizeof(Neighbor))
-        cdef Candidate* waiting = <Candidate*>carve(
-            &scratch, n * _waiting_room(k) * sizeof(Candidate)
-        )
-        cdef intp q, index
+        cdef intp q, index, room = _waiting_room(k)
+        cdef int* waiting = <int*>carve(&scratch, 8 * n * room)
+        cdef double radius = 0
         for q in range(n):
-            sieves[q].best = new_shortlist(best + q * capacity_for(k), k, INFINITY)
-            sieves[q].waiting, sieves[q].n_waiting = waiting + q * _waiting_room(k), 0
-            self.tighten(sieves + q, batch.queries + q)
+            sieves[q] = Sieve(0, MAX_SCORE, False, waiting, waiting + room, 0, _review_step(k))
+            waiting += 2 * room
+            radius = length_of(&self.metric, batch.queries[q].found.last.distance)
+            self.tighten(sieves + q, radius * self.grid.scale)
         self.round_queries(batch, sieves, pairs, scratch)
         for index in range(
             self.n_panels * batch.part // batch.n_parts,
@@ -219,7 +212,7 @@ cdef class Screen(Route):
                 return
             self.sift(index, batch, sieves, pairs, <double*>scratch)
         for q in range(n):
-            self.drop_hopeless(sieves + q, batch.queries + q)
+            self.review(sieves + q, batch.queries + q)
             self.measure_waiting(sieves + q, batch.queries + q, <double*>scratch)
 
     cdef void round_queries(
@@ -267,67 +260,100 @@ cdef class Screen(Route):
                 )
             q += height
 
-    cdef void collect(
+    cdef inline void collect(
         self, const int* excess, intp first_row, Sieve* sieve, Query* query, double* work
     ) noexcept nogil:
         """Take in the rows of a panel whose scores, given less (limit + 1), are negative."""
-        cdef intp i, row, room = _waiting_room(sieve.best.k)
-        cdef int score, base = sieve.limit + 1
+        cdef intp i, n = sieve.n_waiting, stop = self.X.n_rows
+        cdef int base = sieve.limit + 1
         cdef uint64_t hits = 0
+        if query.found.last.distance == 0:  # k rows equal the query: only earlier ones can enter
+            stop = min(stop, query.found.last.row)
+        if stop <= first_row:
+            return
         for i from 0 <= i < WIDTH by FLOAT_LANES:
             hits |= <uint64_t>lanes_negative(load_ints(excess + i)) << i
+        hits &= ~(<uint64_t>0) >> max(<intp>0, first_row + 64 - stop)
         while hits:
             i = lowest_bit(hits)
             hits &= hits - 1
-            row, score = first_row + i, excess[i] + base
-            if score > sieve.limit or row >= self.X.n_rows:
-                continue
-            if not precedes(Neighbor(0, row), query.found.last):  # k earlier rows equal the query
-                continue
-            sieve.waiting[sieve.n_waiting] = Candidate(score, row)
-            sieve.n_waiting += 1
-            if sieve.best.k and not (sieve.pulled or self.pulled[row]):
-                if offer(&sieve.best, score, row):
-                    self.tighten(sieve, query)
-            if sieve.n_waiting == room:
-                self.drop_hopeless(sieve, query)
-                if sieve.n_waiting > room // 2:
-                    self.measure_waiting(sieve, query, work)
+            sieve.rows[n], sieve.scores[n] = first_row + i, excess[i] + base
+            n += 1
+        sieve.n_waiting = n
+        if n >= sieve.next_review:
+            self.review(sieve, query)
+            if sieve.n_waiting > _most_kept(query.found.k):
+                self.measure_waiting(sieve, query, work)
+            sieve.next_review = sieve.n_waiting + _review_step(query.found.k)
 
-    cdef inline void tighten(self, Sieve* sieve, const Query* query) noexcept nogil:
-        """Set the limit from the k-th exact distance, or from the k-th score if that is lower."""
-        cdef double reach = self.grid.blur + min(
-            length_of(&self.metric, query.found.last.distance) * self.grid.scale,
-            sqrt(2 * (sieve.best.last.distance + 1)) + self.grid.blur,
-        )
-        sieve.limit = <int>(reach * reach / 2) if reach < 2 * GRID_RADIUS else MAX_SCORE
+    cdef inline void tighten(self, Sieve* sieve, double distance) noexcept nogil:
+        """Lower the limit to suit a distance, in units of the grid, within which k rows lie."""
+        cdef double reach = distance + self.grid.blur
+        if reach < 2 * GRID_RADIUS:
+            sieve.limit = min(sieve.limit, <int>(reach * reach / 2))
 
-    cdef void drop_hopeless(self, Sieve* sieve, const Query* query) noexcept nogil:
-        cdef intp i, kept = 0
-        trim(&sieve.best)
-        self.tighten(sieve, query)
-        for i in range(sieve.n_waiting):
-            sieve.waiting[kept] = sieve.waiting[i]
-            kept += sieve.waiting[i].score <= sieve.limit
+    cdef void review(self, Sieve* sieve, const Query* query) noexcept nogil:
+        """Tighten the limit by the waiting rows' scores, and drop those that are then above it."""
+        cdef int* rows = sieve.rows
+        cdef int* scores = sieve.scores
+        cdef intp i, kept = 0, n = sieve.n_waiting, needed = query.found.k
+        if not needed or sieve.pulled:
+            return
+        if self.any_pulled:
+            for i in range(n):
+                needed += self.pulled[rows[i]]
+        if n >= needed:
+            self.tighten(sieve, sqrt(2.0 * _ceiling(scores, n, needed) + 2) + self.grid.blur)
+        cdef int score, limit = sieve.limit
+        for i in range(n):
+            score = scores[i]
+            rows[kept], scores[kept] = rows[i], score
+            kept += score <= limit
         sieve.n_waiting = kept
 
     cdef void measure_waiting(self, Sieve* sieve, Query* query, double* work) noexcept nogil:
         cdef intp picks[GROUP]
-        cdef int rows[GROUP]
-        cdef Panel panel = Panel(<const char*>work, False, GROUP, self.X.n_cols, &rows[0], 0)
+        cdef Panel panel = Panel(<const char*>work, False, GROUP, self.X.n_cols, NULL, 0)
         cdef intp i, first
         for first from 0 <= first < sieve.n_waiting by GROUP:
-            panel.count = min(<intp>GROUP, sieve.n_waiting - first)
-            for i in range(panel.count):
-                picks[i] = rows[i] = sieve.waiting[first + i].row
-            load_panel(&self.X, picks, 0, panel.count, NULL, NULL, work, GROUP)
+            panel.rows, panel.count = sieve.rows + first, min(<intp>GROUP, sieve.n_waiting - first)
+            for i in range(GROUP):  # whole vectors of rows load faster
+                picks[i] = panel.rows[min(i, panel.count - 1)]
+            load_panel(
+                &self.X, picks, 0, round_up(panel.count, DOUBLE_LANES), NULL, NULL, work, GROUP
+            )
             measure(&self.metric, &panel, query, 1)
         sieve.n_waiting = 0
-        self.tighten(sieve, query)
+        self.tighten(sieve, length_of(&self.metric, query.found.last.distance) * self.grid.scale)
+
+
+cdef inline intp _review_step(intp k) noexcept nogil:
+    return k + 8 if k else GROUP
+
+
+cdef inline intp _most_kept(intp k) noexcept nogil:
+    """If more rows than this survive a review, the grid cannot tell them apart."""
+    return k + k // 2 + 24
 
 
 cdef inline intp _waiting_room(intp k) noexcept nogil:
-    return 3 * k + 64
+    return _most_kept(k) + _review_step(k) + WIDTH + FLOAT_LANES
+
+
+cdef int _ceiling(int* scores, intp n, intp k) noexcept nogil:
+    """A value that k of the n scores do not exceed, and few more. Pads them to whole vectors."""
+    cdef int middle, low = MAX_SCORE, high = -1
+    cdef intp i, count, n_within = n
+    for i in range(n):
+        low, high = min(low, scores[i] - 1), max(high, scores[i])
+    store_ints(scores + n, splat(high))
+    while n_within > k + k // 16 and high - low > 2 + (high >> 14):
+        middle, count = low + (high - low) // 2, 0
+        for i from 0 <= i < n by FLOAT_LANES:
+            count += count_bits(lanes_negative(load_ints(scores + i) + splat(<int>(-middle - 1))))
+        low, high = (low, middle) if count >= k else (middle, high)
+        n_within = count if count >= k else n_within
+    return high
 
 
 cdef class _Rounding(Job):

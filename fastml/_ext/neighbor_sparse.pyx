@@ -214,10 +214,10 @@ cdef void _share_by_columns(
     for j in range(row.count):
         ours, slot = row.values[j], row.columns[j]
         if index.compressed:
-            slot = _position(&index.columns[0], index.columns.shape[0], slot)
+            slot = _position(index.columns, slot)
             if slot < 0:
                 continue
-        place = _position(&index.common[0], index.common.shape[0], slot)
+        place = _position(index.common, slot)
         if place < 0:
             for i in range(starts[slot], starts[slot + 1]):
                 shared[rows[i]] += _overlap(manhattan, ours, values[i])
@@ -227,10 +227,14 @@ cdef void _share_by_columns(
                 shared[i] += _overlap(manhattan, ours, dense[i])
 
 
-cdef inline intp _position(const int* ascending, intp count, int value) noexcept nogil:
+cdef inline intp _position(const int[::1] ascending, int value) noexcept nogil:
     """-1 where the value is absent."""
-    cdef const int* found = lower_bound(<int*>ascending, <int*>ascending + count, value)
-    return found - ascending if found < ascending + count and found[0] == value else -1
+    cdef intp count = ascending.shape[0]
+    if not count:
+        return -1
+    cdef int* first = <int*>&ascending[0]
+    cdef intp place = lower_bound(first, first + count, value) - first
+    return place if place < count and first[place] == value else -1
 
 
 cdef intp _longest_row(const Matrix* X) noexcept nogil:

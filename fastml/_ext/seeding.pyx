@@ -100,6 +100,8 @@ cdef class _Seeding(CenterJob):
         if self.weight:
             memset(weight, 0, sizeof(weight))
             memcpy(weight, self.weight + start, count * sizeof(double))
+        for i in range(count, CHUNK_ROWS):
+            closest[i] = 0
         for slot in range(n_used):
             total = splat(0.0)
             for i from 0 <= i < CHUNK_ROWS by DOUBLE_LANES:

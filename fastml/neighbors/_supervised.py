@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from fastml._base import fitting, rowwise
@@ -13,6 +12,7 @@ from fastml._data.rows import stack
 from fastml._data.targets import as_column, as_floats, as_targets, encode_labels
 from fastml._ext.neighbor_votes import average, vote
 from fastml._params import CALLABLE, NONE, one_of
+from fastml._scoring import ClassifierMixin, RegressorMixin
 from fastml._typing import Array, Data
 from fastml.neighbors._base import Metric, NeighborsEstimator
 

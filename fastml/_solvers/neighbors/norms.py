@@ -29,7 +29,7 @@ class Price(NamedTuple):
     per_value: float
 
 
-SCREEN_PRICE = Price(5e6, 100, 30)
+SCREEN_PRICE = Price(5e6, 100, 18)
 TREE_PRICE = Price(1e6, 1500, 120)
 ROW_OVERHEAD = 2  # of each pair in a scan, in the same unit
 LOADING = 8  # a scan's reading of X costs as much as this many queries
@@ -46,7 +46,7 @@ INVERTING = 16  # sparse queries that cost as much as an inverted index
 N_PROBES = 6  # one tile of queries
 MIN_PROBED_QUERIES = 100  # fewer trust the last probe
 TYPICAL_K, TYPICAL_LEAF = 6, 40
-GRID_SAMPLE = 128
+GRID_SAMPLE, CENTER_SAMPLE = 128, 16
 SAFE_SQUARES = 1e-150, 1e150  # the product of two neither underflows nor overflows
 
 
@@ -198,14 +198,12 @@ def _estimate_tree_cost(X: Array, norm: Norm) -> float:
 def center_and_spread(X: Matrix, squares: Array | None) -> tuple[Array, float]:
     """A ball around nearly all rows, which outliers do not inflate."""
     picks = _spaced(X.shape[0], GRID_SAMPLE)
-    sample = (X[picks].toarray() if sp.issparse(X) else X[picks]).astype(np.float64)
+    sample = X[picks].toarray() if sp.issparse(X) else X[picks]
     if squares is not None:
-        sample /= np.sqrt(squares[picks])[:, None]
-    center = np.sort(sample, axis=0)[GRID_SAMPLE // 2].copy()
-    with np.errstate(all="ignore"):
-        sample -= center
-        unit = np.abs(sample).max()
-        lengths = unit * np.sqrt(np.sort(row_sizes(sample / unit, squared=True)))
-        typical, long = lengths[GRID_SAMPLE // 2], lengths[-3]
-        spread = min(2 * long, 1.2 * long + 3 * (long - typical))
+        sample = sample / np.sqrt(squares[picks])[:, None]
+    few = sample[:: GRID_SAMPLE // CENTER_SAMPLE]
+    center = np.sort(few, axis=0)[CENTER_SAMPLE // 2].astype(np.float64)
+    lengths = Scan(sample, Norm()).nearest(center[None], None, GRID_SAMPLE)[0][0].tolist()
+    typical, long = lengths[GRID_SAMPLE // 2], lengths[-3]
+    spread = min(2 * long, 1.2 * long + 3 * (long - typical))
     return center, spread if 1e-300 <= spread <= 1e300 else 1.0

@@ -3,13 +3,16 @@
 A hinge has a share a in (0, 1) of its cost as multiplier, and its shortfall is split into
 loss - surplus, both positive. On the central path, cost * a * surplus = cost * (1 - a) * loss = μ.
 Changes are relative to the values that they change, so they cannot overflow.
+
+A squared hinge has no upper bound on a, and its loss is a / 2. It obeys the same formulas if the
+places of 1 - a and of the loss hold the constants 1 and 1 / 2, and its second aim is a.
 """
 
 cimport cython
 
 from .simd cimport (
     DOUBLE_LANES, Vec, intp, keep_first, lane_min, lane_sum, load, muladd, round_up, splat,
-    store, vmax, vmin,
+    store, vmax, vmin, where_equal,
 )
 
 from .gram import aligned_zeros
@@ -29,7 +32,8 @@ cdef enum:
     DUAL_CHANGE = 10
     SLACK_CHANGE = 12
     AIM = 14  # the factor by which the step should multiply dual * slack
-    N_ROWS = 16
+    PLAIN = 16  # 1, or 0 for a squared hinge
+    N_ROWS = 17
 
 
 @cython.final
@@ -44,12 +48,13 @@ cdef class Hinges:
     cdef double[:, ::1] table
     cdef intp count
 
-    def __init__(self, sign, cost):
+    def __init__(self, sign, cost, intp n_squared):
+        """The first `n_squared` are squared."""
         self.count = len(sign)
         # An odd number of cache lines, so that the rows fall into different sets.
         self.table = padded = aligned_zeros((N_ROWS, round_up(self.count, 8) | 8))
         rows = padded[:, : self.count]
-        rows[SIGN], rows[COST] = sign, cost
+        rows[SIGN], rows[COST], rows[PLAIN, n_squared:] = sign, cost, 1
         self.shortfall, self.stiffness = rows[SHORTFALL], rows[STIFFNESS]
         self.exchange = rows[EXCHANGE]
         self.dual, self.slack = rows[DUAL : DUAL + 2], rows[SLACK : SLACK + 2]
@@ -60,6 +65,11 @@ cdef class Hinges:
     cdef inline void put(self, int row, intp j, Vec[double] values) noexcept nogil:
         store(&self.table[row, j], values)
 
+    cdef inline Vec[double] if_plain(
+        self, intp j, Vec[double] plain, Vec[double] squared
+    ) noexcept nogil:
+        return where_equal(self.get(PLAIN, j), splat(1.0), plain, squared)
+
     cdef inline Vec[double] real_ones(self, Vec[double] values, intp j) noexcept nogil:
         """Zero in the padding, whose arithmetic is garbage."""
         return values if j + DOUBLE_LANES <= self.count else keep_first(values, self.count - j)
@@ -68,9 +78,9 @@ cdef class Hinges:
         """Set `stiffness`: by how much each multiplier grows with its shortfall.
 
         Returns the sum of cost * dual * slack, which is the duality gap once no residual is left,
-        and the sum of cost * max(shortfall, 0).
+        and the summed cost of the shortfalls.
         """
-        cdef Vec[double] a, rest, surplus, loss, cost, response, zero = splat(0.0)
+        cdef Vec[double] a, rest, surplus, loss, cost, response, excess, zero = splat(0.0)
         cdef Vec[double] gap = zero, total = zero
         cdef intp j
         for j from 0 <= j < self.count by DOUBLE_LANES:
@@ -79,8 +89,10 @@ cdef class Hinges:
             response = splat(1.0) / muladd(surplus, rest, loss * a)
             self.put(RESPONSE, j, response)
             self.put(STIFFNESS, j, cost * a * (rest * response))
-            gap = gap + self.real_ones(cost * muladd(a, surplus, rest * loss), j)
-            total = total + self.real_ones(cost * vmax(zero, self.get(SHORTFALL, j)), j)
+            loss = self.if_plain(j, rest * loss, zero)
+            gap = gap + self.real_ones(cost * muladd(a, surplus, loss), j)
+            excess = vmax(zero, self.get(SHORTFALL, j))
+            total = total + self.real_ones(cost * self.if_plain(j, excess, excess * excess), j)
         return lane_sum(gap), lane_sum(total)
 
     def aim(self, double mu, double correction):
@@ -100,7 +112,7 @@ cdef class Hinges:
                 if correction:
                     error = self.get(DUAL_CHANGE + side, j) * self.get(SLACK_CHANGE + side, j)
                     aim = muladd(splat(-correction), error, aim)
-                self.put(AIM + side, j, aim)
+                self.put(AIM + side, j, self.if_plain(j, aim, self.get(DUAL, j)) if side else aim)
             force = muladd(self.get(STIFFNESS, j), self.excess(j), cost * self.get(DUAL, j))
             self.put(EXCHANGE, j, self.get(SIGN, j) * force)
 
@@ -115,7 +127,8 @@ cdef class Hinges:
 
         Returns the longest step, up to 1, that stays inside; and the second-order term of the gap.
         """
-        cdef Vec[double] left, dual, slack, product, lowest = splat(-TO_BOUNDARY), bend = splat(0.0)
+        cdef Vec[double] left, dual, slack, product, zero = splat(0.0)
+        cdef Vec[double] lowest = splat(-TO_BOUNDARY), bend = zero
         cdef intp j
         cdef int side
         for j from 0 <= j < self.count by DOUBLE_LANES:
@@ -124,6 +137,8 @@ cdef class Hinges:
                 dual = self.get(DUAL + 1 - side, j) * self.get(RESPONSE, j)
                 dual = dual * (-left if side else left)
                 slack = self.get(AIM + side, j) - splat(1.0) - dual
+                if side:
+                    dual, slack = self.if_plain(j, dual, zero), self.if_plain(j, slack, zero)
                 self.put(DUAL_CHANGE + side, j, dual)
                 self.put(SLACK_CHANGE + side, j, slack)
                 lowest = vmin(lowest, self.real_ones(vmin(dual, slack), j))

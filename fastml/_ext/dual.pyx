@@ -18,8 +18,8 @@ from .matrix cimport Matrix, values_per_row
 from .simd cimport inlined, intp, prefetch
 from .threads cimport Job, carve, count_parts, part_start
 from .visits cimport (
-    DENSE_AHEAD, POLL_WORK, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width, shuffle,
-    side, squared_norm, upcoming, visit, visitable,
+    DENSE_AHEAD, POLL_WORK, SPACING, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width,
+    shuffle, side, squared_norm, upcoming, visit, visitable,
 )
 
 from .gram import aligned_zeros
@@ -112,7 +112,7 @@ cdef class DualDescent(Job):
             targets = y
             self.problem.targets = &targets[0]
         self.shift, self.positives = padded(&self.X, shift), positives
-        self.w = wide = aligned_zeros((k, padded_width(&self.X)))
+        self.w = wide = aligned_zeros((k, padded_width(&self.X) + SPACING))
         self.coef = wide[:, :d]
         self.beta = self.multipliers = np.zeros((k, n))
         self.b = self.intercept = np.zeros(k)

@@ -19,8 +19,8 @@ from .steps cimport (
 from .threads cimport Job, carve
 from .user cimport UserFunction, as_user_function, call_loss, has_failed
 from .visits cimport (
-    DENSE_AHEAD, POLL_WORK, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width, shuffle,
-    side, squared_norm, upcoming, visit, visitable,
+    DENSE_AHEAD, POLL_WORK, SPACING, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width,
+    shuffle, side, squared_norm, upcoming, visit, visitable,
 )
 
 from .gram import aligned_zeros
@@ -33,6 +33,7 @@ cdef dict STEP_KINDS = {
 
 cdef intp USER_LOSS_WORK = 1000  # a guess, on the dear side, so that Ctrl-C is still heard
 cdef intp SHORT_ROW = 4 * DOUBLE_LANES  # up to here, a step's latency outweighs its arithmetic
+cdef intp FEW_MODELS = 4  # so few gain nothing by sharing short rows
 cdef double RATE_CUT = 5  # the adaptive schedule divides the rate by this,
 cdef double MIN_RATE = 1e-6  # until it is down to this
 
@@ -69,7 +70,7 @@ cdef class Epochs(Job):
     cdef const double* weights
     cdef const double* shift
     cdef const intp[::1] picks
-    cdef bint shuffled, adaptive, judges_objective
+    cdef bint shuffled, adaptive, judges_objective, overlaps
     cdef uint64_t seed
     cdef Rule rule
     cdef Loss loss
@@ -100,6 +101,7 @@ cdef class Epochs(Job):
         self.patience, self.adaptive = stopping.patience, stopping.adaptive
         self.judges_objective = stopping.held_out_error is None
         self._start(start, rule.rate)
+        self.overlaps = self.n_scores <= FEW_MODELS and self.X.n_cols <= SHORT_ROW and not rule.l1
 
     cdef double* _kept(self, array) except? NULL:
         """The values of a flat float64 array, which then lives as long as this job."""
@@ -131,22 +133,21 @@ cdef class Epochs(Job):
         cdef const double[::1] intercept = start.intercept, counts
         cdef intp c, k = intercept.shape[0], width = self.rule.width
         cdef bint averaged = self.rule.average_from < INFINITY
-        cdef double* free = self._kept(aligned_zeros((
-            k * width * (1 + averaged + (self.rule.l1 != 0))
-            + ceil_div(k * (sizeof(Learner) + sizeof(intp)), sizeof(double)),
-        )))
+        cdef intp stride = width * (1 + averaged + (self.rule.l1 != 0)) + SPACING * (k > 1)
+        cdef intp tail = ceil_div(k * (sizeof(Learner) + sizeof(intp)), sizeof(double))
+        cdef double* vectors = self._kept(aligned_zeros((k * stride + tail,)))
         self.n_scores, self.next_step = k, start.next_step
-        self.learners = <Learner*>(free + k * width * (1 + averaged + (self.rule.l1 != 0)))
+        self.learners = <Learner*>(vectors + k * stride)
         self.active = <intp*>(self.learners + k)
         for c in range(k):
             learner = &self.learners[c]
             learner.positive, learner.rate, learner.best = c + (k == 1), rate, INFINITY
-            learner.model.v, learner.model.factor = free + c * width, 1
+            learner.model.v, learner.model.factor = vectors + c * stride, 1
             learner.model.intercept = intercept[c]
             if averaged:
-                learner.model.total = free + (k + c) * width
+                learner.model.total = learner.model.v + width
             if self.rule.l1 != 0:
-                learner.model.l1_paid = free + ((1 + averaged) * k + c) * width
+                learner.model.l1_paid = learner.model.v + (1 + averaged) * width
         if start.coef is not None:
             coef = self._checked(start.coef)
             for c in range(k):
@@ -159,8 +160,8 @@ cdef class Epochs(Job):
                 raise ValueError(f"Expected averages for {k} scores.")
             for c in range(k):
                 m, self.learners[c].n_averaged = &self.learners[c].model, counts[c]
-                m.intercept_total = intercept[c] + self._read_weights(&coef[c, 0], counts[c], m.total)
-                m.intercept_total *= counts[c]
+                moved = self._read_weights(&coef[c, 0], counts[c], m.total)
+                m.intercept_total = counts[c] * (intercept[c] + moved)
         return 0
 
     cdef const double[:, ::1] _checked(self, const double[:, ::1] coef):
@@ -242,7 +243,7 @@ cdef class Epochs(Job):
         # Models that share a task share each dense row, and a vector of losses. Sparse rows go to
         # one model at a time, whose weights then stay in cache.
         self.n_groups = self.n_active
-        if not self.X.sparse:
+        if not (self.X.sparse or self.overlaps):
             self.n_groups = ceil_div(self.n_active, n_threads * DOUBLE_LANES) * n_threads
             self.n_groups = min(self.n_active, self.n_groups)
         cdef double work = n * (values_per_row(&self.X) + STEP_WORK) + self.rule.width
@@ -324,8 +325,8 @@ cdef class Epochs(Job):
     ) noexcept nogil:
         """`_sweep`, compiled for a model that lives in registers."""
         cdef Learner local = learner[0]
-        cdef bint is_short = not visitor.X.sparse and visitor.X.n_cols <= SHORT_ROW
-        if is_short and rule.l1 == 0 and self.n_scores == 1 and not self.user_loss.address:
+        # The compiler drops the branches that these tests rule out.
+        if self.overlaps and rule.l1 == 0 and not (visitor.X.sparse or self.user_loss.address):
             _sweep(self, &local, 1, visitor, &rule, t, True)
         else:
             _sweep(self, &local, 1, visitor, &rule, t, False)

@@ -15,6 +15,7 @@ cdef enum:
     SPARSE_AHEAD = 4
     PREFETCH_BYTES = 1024  # past this the hardware has noticed the stream
     POLL_WORK = 1 << 20  # values read between two looks for Ctrl-C
+    SPACING = 264  # values between two models' weights, or one thread prefetches another's
     STEP_WORK = 30  # what a visit costs beyond reading the row, in values read
 
 

@@ -208,10 +208,10 @@ class BaseSGD(ObjectiveMixin, SparsifiableMixin, IterativeEstimator):
                 return known
         # The "optimal" rates start high enough for any column that the penalty lets matter.
         enlarge = self.learning_rate != "optimal" or self.penalty is None
-        if sparse and "columns" not in stream and (not enlarge or X.nnz < X.shape[1]):
-            if X.data.max(initial=0) <= LEEWAY and X.data.min(initial=0) >= -LEEWAY:
-                # This spares hashed text a survey of its many columns.
-                return Scaling(row_norm=float(np.einsum("i,i", X.data, X.data)) / X.shape[0])
+        # This spares hashed text a survey of its many columns.
+        may_skip = sparse and "columns" not in stream and (not enlarge or X.nnz < X.shape[1])
+        if may_skip and X.data.max(initial=0) <= LEEWAY and X.data.min(initial=0) >= -LEEWAY:
+            return Scaling(row_norm=float(np.einsum("i,i", X.data, X.data)) / X.shape[0])
         survey = stream["columns"] = survey_columns(block, stream.get("columns"), enlarge)
         floor = math.sqrt(penalty.l2) if enlarge and settled else 1.0
         scaling = choose_scaling(survey, centre=self.fit_intercept, sparse=sparse, floor=floor)

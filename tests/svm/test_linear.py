@@ -79,6 +79,18 @@ def test_an_l1_hinge_reaches_the_linear_programs_optimum_with_exact_zeros(n, d):
     assert np.count_nonzero(model.coef_) <= np.count_nonzero(exact.x[: 2 * d]) + 2
 
 
+@pytest.mark.parametrize("patience", [1, 1000])
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_newtons_method_may_hand_over_at_any_point(patience, penalty, monkeypatch):
+    """One class is separable from the rest, and the others are not."""
+    X, y = labelled(300, 20, 3)
+    X[:, 0] += 1000 + 10 * (y == 0)
+    expected = LinearSVC(penalty, C=100).fit(X, y).objective(X, y)
+    monkeypatch.setattr("fastml._solvers.linear_svm.driver.USUAL_ITERATIONS", patience)
+    model = LinearSVC(penalty, C=100).fit(X, y)
+    assert [model.objective(X, y), model.loss_curve_[-1]] == pytest.approx([expected] * 2, 1e-5)
+
+
 @storages
 @pytest.mark.parametrize("C", [1, 1e4])
 def test_raw_data_converges(hold, C):

@@ -13,6 +13,7 @@ from fastml._solvers.linear_svm.interior import interior_point
 from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
 from fastml._solvers.linear_svm.row_space import rotate
 from fastml._solvers.linear_svm.working_set import improve, working_set_size
+from fastml._solvers.objective import LinearFit
 from tests.support.linear import labelled
 
 storages = pytest.mark.parametrize("hold", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
@@ -66,7 +67,7 @@ def test_a_hinges_step_solves_its_newton_equations(n, rng):
     sign, cost = rng.choice([-1.0, 1.0], n), rng.uniform(1, 2, n)
     a, shortfall, scores = rng.uniform(0.1, 0.9, n), rng.normal(size=n), rng.normal(size=n)
     (surplus, loss), mu = rng.uniform(0.5, 1, (2, n)), 0.2
-    hinges = Hinges(sign, cost)
+    hinges = Hinges(sign, cost, 0)
     hinges.shortfall[:], hinges.dual[:], hinges.slack[:] = shortfall, (a, 1 - a), (surplus, loss)
     expected = cost @ (a * surplus + (1 - a) * loss), cost @ np.maximum(shortfall, 0)
     assert hinges.linearise() == pytest.approx(expected)
@@ -93,24 +94,15 @@ def test_a_hinges_step_solves_its_newton_equations(n, rng):
 
 def assert_solves(solve, n, d, hold=np.asarray, task="l2", C=1.0, free=True, density=0.5):
     X, codes = labelled(n, d, density=density)
-    X[:, 0] *= 100
+    X[:, 0] = 100 * (X[:, 0] + 9 * codes * ("separable" in task))
     cost, y = C * np.random.default_rng(0).uniform(0.5, 2, n), 2.0 * codes - 1
-    hinges, epsilon = class_hinges(y > 0), None
-    if task == "tube":
+    hinges, epsilon, l1, squared = class_hinges(y > 0), None, "l1" in task, "squared" in task
+    if "tube" in task:
         y, epsilon = y + X[:, -1], 0.3
         hinges = tube_hinges(y, epsilon)
-    *_, found = solve(Problem(hold(X), *hinges, cost, None, free, task == "l1"), 1e-5)
+    *_, found = solve(Problem(hold(X), *hinges, cost, None, free, l1, squared), 1e-5)
     primal, dual = primal_and_dual(
-        X,
-        y,
-        cost,
-        found.coef,
-        found.intercept,
-        found.multipliers,
-        epsilon,
-        False,
-        task == "l1",
-        free,
+        X, y, cost, found.coef, found.intercept, found.multipliers, epsilon, squared, l1, free
     )
     assert found.objective == pytest.approx(primal) and found.is_within(1e-5)
     assert primal - dual < 1.1e-5 * primal
@@ -118,7 +110,7 @@ def assert_solves(solve, n, d, hold=np.asarray, task="l2", C=1.0, free=True, den
     return found
 
 
-@pytest.mark.parametrize("task", ["l2", "l1", "tube"])
+@pytest.mark.parametrize("task", ["l2", "l1", "tube", "squared l2", "squared l1", "squared tube"])
 @pytest.mark.parametrize("C", [1e-3, 1, 1e3])
 @pytest.mark.parametrize("free", [True, False])
 @pytest.mark.parametrize(("n", "d"), [(100, 5), (30, 40)])
@@ -137,6 +129,11 @@ def test_the_interior_point_method_without_factors(monkeypatch):
 def test_merged_rows_prove_a_bound_for_all(task, hold):
     assert working_set_size(9000, 4) < 9000
     assert_solves(improve, 9000, 4, hold, task)
+
+
+def test_a_squared_loss_merges_the_rows_that_a_start_leaves_without_loss():
+    start = LinearFit(np.array([[0.003, 0, 0, 0]]), np.array([-1.3]))
+    assert_solves(lambda *args: improve(*args, start), 9000, 4, task="squared, separable")
 
 
 @storages

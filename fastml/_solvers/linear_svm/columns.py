@@ -45,12 +45,12 @@ def improve_by_columns(problem: Problem, tol: float) -> Iterator[Solution]:
         yield (solution := found._replace(coef=coef, bound=bound))
         if solution.is_within(tol) or (not len(outside) and accuracy <= SLACK_SHARE * tol):
             return
-        count = max(FEWEST_ADDED, np.count_nonzero(coef))
+        count = max(FEWEST_ADDED, int(np.count_nonzero(coef)))
         added = outside[np.argsort(-pull[outside])[:count]]
         if (
             found.objective < (1 - accuracy) * lowest
         ):  # otherwise columns could come and go for ever
-            chosen &= (coef != 0) | (pull >= min(IDLE_PULL, pull[columns].max()))
+            chosen &= (coef != 0) | (pull >= min(IDLE_PULL, float(pull[columns].max())))
             lowest = found.objective
         if len(outside) <= count:
             accuracy = SLACK_SHARE * tol

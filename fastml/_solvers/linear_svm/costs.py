@@ -11,6 +11,7 @@ from fastml._typing import Matrix
 VISIT, DENSE_VALUE, SPARSE_VALUE = 30.0, 0.27, 1.0  # of descent
 NEWTON_STEPS, NEWTON_CALLS, NEWTON_ROW = 18, 60_000.0, 12.0
 GRAM_PRODUCT, FACTOR_PRODUCT = 0.007, 0.008
+NARROW = 200  # columns, up to which a Hessian is cheap
 MAX_ROTATED_COPY = 1 << 25  # values, once sparse rows are made dense
 
 

@@ -62,6 +62,13 @@ def _better(old: Solution, new: Solution) -> Solution:
     return primal._replace(bound=dual.bound, multipliers=dual.multipliers)
 
 
+def _roots(half: Array, mean: Array) -> Array:
+    """Two positive numbers with this geometric mean, the second larger by twice `half`."""
+    larger = np.sqrt(half * half + mean * mean) + np.abs(half)
+    pair = np.array([larger, mean * (mean / larger)])
+    return np.where(half < 0, pair, pair[::-1])
+
+
 class _Path:
     """Hinges are flattened: those of the rows, then under L1 two on each weight, for |v|."""
 
@@ -79,27 +86,36 @@ class _Path:
         self.v, self.intercept = np.zeros(d), 0.0
         if start is not None:
             self.v, self.intercept = design.coordinates(start.coef, start.intercept)
-        self.hinges = hinges = Hinges(self.sign, self.cost)
-        hinges.shortfall[:] = shortfall = self._shortfall(self.v)
-        # The point on the central path that has these shortfalls. Its μ is a typical row's loss.
-        typical = slice(0, self.n_row_hinges, self.n_row_hinges // 256 + 1)
-        size = np.abs(shortfall[typical]).mean() or np.abs(shortfall).mean() or 1.0
-        width = np.median(self.cost[typical]) / self.cost
-        half = shortfall / (2 * size)
-        larger = np.sqrt(half * half + width * width) + np.abs(half)
-        pair = np.array([larger, width * (width / larger)])
-        slack = width + np.where(shortfall < 0, pair, pair[::-1])
-        hinges.slack[:], hinges.dual[:] = size * slack, width / slack
+        self.n_squared = self.n_row_hinges * problem.squared
+        self.hinges = Hinges(self.sign, self.cost, self.n_squared)
+        self._start(self._shortfall(self.v))
         if problem.fit_intercept:
-            self._balance(*hinges.dual[:, : self.n_row_hinges])
+            self._balance(*self.hinges.dual[:, : self.n_row_hinges])
         self._linearise()
+
+    def _start(self, shortfall: Array) -> None:
+        """Go to the point on the central path that has these shortfalls, at a typical row's μ."""
+        hinges, typical = self.hinges, slice(0, self.n_row_hinges, self.n_row_hinges // 256 + 1)
+        size = np.abs(shortfall[typical]).mean() or np.abs(shortfall).mean() or 1.0
+        half, width = shortfall / (2 * size), np.median(self.cost[typical]) / self.cost
+        hinges.shortfall[:] = shortfall
+
+        plain = slice(self.n_squared, None)
+        slack = width[plain] + _roots(half[plain], width[plain])
+        hinges.slack[:, plain], hinges.dual[:, plain] = size * slack, width[plain] / slack
+        if self.n_squared:
+            squared = slice(self.n_squared)
+            surplus, loss = size * _roots(half[squared], np.sqrt(width[squared] / 2))
+            hinges.slack[0, squared], hinges.dual[0, squared] = surplus, 2 * loss
+            hinges.slack[1, squared], hinges.dual[1, squared] = 0.5, 1
 
     def _balance(self, share: Array, rest: Array) -> None:
         """Make the rows' multipliers sum to zero. Newton's steps keep them so."""
         upward, force = self.sign[: len(share)] > 0, share * self.cost[: len(share)]
         up, down = force @ upward, force @ ~upward
         kept = np.where(upward, min(down / up, 1), min(up / down, 1))
-        rest += share * (1 - kept)
+        if not self.n_squared:
+            rest += share * (1 - kept)
         share *= kept
 
     def _scores(self, v: Array, intercept: float, out: Array) -> Array:
@@ -137,7 +153,7 @@ class _Path:
         solve, mean = self.design.newton_system(row_stiffness, self.ridge + weight_stiffness)
 
         def direction(aimed_gap: float, correction: float) -> tuple[Array, float, float, float]:
-            hinges.aim(aimed_gap / (2 * len(self.sign)), correction)
+            hinges.aim(aimed_gap / (2 * len(self.sign) - self.n_squared), correction)
             pull, weight_pull = self._gather(hinges.exchange)
             total = pull.sum() if self.problem.fit_intercept else 0.0
             v = solve(self.design.pull(pull) - total * mean + (weight_pull - penalty_pull))
@@ -166,6 +182,7 @@ class _Path:
         slop = BACKWARD_ERROR * force[: self.n_row_hinges].sum() * design.peak
         pull = np.maximum(np.abs(design.pull(multipliers)) - slop, 0) / design.scale
         bound = force @ self.threshold - self.intercept * multipliers.sum()
+        bound -= force[: self.n_squared] @ self.hinges.dual[0, : self.n_squared] / 4
         with np.errstate(over="ignore"):
             if problem.l1:
                 excess = max(1.0, pull.max())

@@ -22,7 +22,7 @@ class Solution(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """Minimise ½‖w‖², or ‖w‖₁, plus Σ cost * max(0, threshold - sign * score).
+    """Minimise ½‖w‖², or ‖w‖₁, plus Σ cost * max(0, threshold - sign * score), maybe squared.
 
     The scores are ``(X - shift) @ w + b``. A row has one hinge in classification, and one for
     each side of the tube in regression.
@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     shift: Array | None = None
     fit_intercept: bool = True
     l1: bool = False
+    squared: bool = False
 
     def shortfalls(self, coef: Array, intercept: float) -> Array:
         """How far each score falls short of each hinge's corner."""
@@ -43,11 +44,13 @@ class Problem(NamedTuple):
 
     def objective(self, coef: Array, shortfalls: Array) -> float:
         penalty = np.abs(coef).sum() if self.l1 else coef @ coef / 2
-        return float(penalty + (np.maximum(shortfalls, 0) @ self.cost).sum())
+        losses = np.maximum(shortfalls, 0)
+        return float(penalty + ((losses * losses if self.squared else losses) @ self.cost).sum())
 
     def rounding(self, shortfalls: Array) -> float:
         """How much of the loss may be due to rounding, which no gap can get below."""
-        return float(ROUNDING * (np.abs(self.threshold) * (shortfalls > 0) @ self.cost).sum())
+        slopes = 2 * np.maximum(shortfalls, 0) if self.squared else shortfalls > 0
+        return float(ROUNDING * (np.abs(self.threshold) * slopes @ self.cost).sum())
 
     def flat_solution(self) -> Solution | None:
         """Zero weights, if they incur no loss: no relative gap could certify that optimum."""

@@ -15,11 +15,13 @@ from fastml._data.rows import Block, stack
 from fastml._solvers.linear_svm.interior import interior_point
 from fastml._solvers.linear_svm.problem import Problem, Solution, class_hinges
 from fastml._solvers.moments import block_moments
+from fastml._solvers.objective import LinearFit
 from fastml._typing import Array, Matrix
 
 THINNING = 8  # rows for each one in the sample
 # A sample of m rows misplaces about n * sqrt(d / m) of all n. This many times that are kept.
 BAND = 2.5
+SQUARED_BAND = 4  # rows kept for each column
 FEWEST_THINNED = 4000  # with fewer rows, calls cost more than arithmetic
 SAMPLE_TOL = 1e-3  # a sample's own optimum is no nearer to the whole's
 N_SIDES = 4  # two classes, each within or beyond the margin; or a tube's inside and two outsides
@@ -32,18 +34,28 @@ def working_set_size(n_rows: int, n_features: int) -> int:
     return size if n_rows >= max(FEWEST_THINNED, 2 * size) else n_rows
 
 
-def improve(problem: Problem, tol: float) -> Iterator[Solution]:
-    """Solutions on growing sets of rows, up to one within `tol`, unless rounding forbids that."""
-    n_rows = len(problem.cost)
-    size = working_set_size(*problem.X.shape)
-    if size == n_rows or problem.flat_solution():
+def improve(problem: Problem, tol: float, start: LinearFit | None = None) -> Iterator[Solution]:
+    """Solutions on growing sets of rows, up to one within `tol`, unless rounding forbids that.
+
+    Merging loses the square of a hinge, so only rows without loss are merged under that. It takes
+    a `start` at which they are most.
+    """
+    n_rows, n_features = problem.X.shape
+    size = working_set_size(n_rows, n_features)
+    if problem.squared:
+        size = n_rows if start is None else max(SQUARED_BAND * n_features, FEWEST_THINNED // 2)
+    if 2 * size > n_rows or problem.flat_solution():
         yield interior_point(problem, tol)
         return
 
-    *_, best = improve(_sample(problem), SAMPLE_TOL)
+    if start is None:
+        *_, best = improve(_sample(problem), SAMPLE_TOL)
+    else:
+        best = Solution(start.coef[0], start.intercept[0], math.inf, 0.0, np.zeros(n_rows))
     shortfalls = problem.shortfalls(best.coef, best.intercept)
     best = best._replace(objective=problem.objective(best.coef, shortfalls))
     violated, inside = shortfalls > 0, _nearest(shortfalls, size)
+    inside |= violated.any(axis=0) & problem.squared
     while 2 * np.count_nonzero(inside) < n_rows:
         small, spread = _merge(problem, violated, inside)
         found = interior_point(small, SLACK_SHARE * tol, best, disposable=True)

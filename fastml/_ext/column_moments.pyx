@@ -24,6 +24,7 @@ cdef enum:
     # A tile pairs TALL columns with WIDE others, and fills the registers.
     TALL = 3 * VECTOR_REGISTERS // 16
     WIDE = 4
+    TILE_ROOM = (TALL + TALL % 2) * WIDE  # sum_each takes up to 8 vectors
 
 cdef enum Statistic:
     SQUARES  # rows of results: weight, sums, squares
@@ -176,16 +177,16 @@ cdef inline inlined _add_tile(
     const char* ahead, intp size,
 ) noexcept nogil:
     """Columns past the tile's last row repeat it. Their sums are never read."""
-    cdef Vec[double] sums[TALL * WIDE]
+    cdef Vec[double] sums[TILE_ROOM]
     cdef Vec[double] a[TALL]
     cdef Vec[double] b
-    cdef double totals[TALL * WIDE]
+    cdef double totals[TILE_ROOM]
     cdef const double* others[WIDE]
     cdef intp row
     cdef int i, j
     for j in range(WIDE):
         others[j] = panel + min(left + j, top + tall - 1) * STRIDE
-    for i in range(tall):
+    for i in range(tall + tall % 2):
         clear_tile(&sums[i * WIDE], WIDE)
     for row from 0 <= row < count by DOUBLE_LANES:
         prefetch(ahead + row * size)

@@ -14,6 +14,7 @@ from .gram import aligned_zeros
 
 cdef enum:
     LINES = 48  # of a chunk: whole tiles, and enough that adding to the result costs little
+    LINE_COST = 4  # of a sparse line, in stored values
 
 
 cdef class _Product(Job):
@@ -99,6 +100,19 @@ def gram_times(X, shift, vectors, const double[::1] weights=None, bint of_rows=F
     return job.compute(vectors, weights, size / 4.0, 8 * LINES * job.stride)[:, :size]
 
 
+cdef intp _even_start(const Matrix* X, intp n_parts, intp part) noexcept nogil:
+    """`part_start` for parts of equal work. The lines of a text matrix's words differ greatly."""
+    cdef intp middle, low = 0, high = X.n_rows
+    cdef intp wanted = (X.indptr[high] + LINE_COST * high) * part // n_parts
+    while low < high:
+        middle = (low + high) // 2
+        if X.indptr[middle] + LINE_COST * middle < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 cdef class _SparseProduct(_Product):
     """The spare row of the results sums the scores times `left`."""
 
@@ -107,8 +121,8 @@ cdef class _SparseProduct(_Product):
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp row, j, width = self.vectors.shape[1], n_parts = self.results.shape[0]
-        cdef intp stop = part_start(self.n_lines, n_parts, part + 1)
-        for row in range(part_start(self.n_lines, n_parts, part), stop):
+        cdef intp stop = _even_start(&self.X, n_parts, part + 1)
+        for row in range(_even_start(&self.X, n_parts, part), stop):
             j = 0
             while width - j >= 3 * DOUBLE_LANES:
                 _add_sparse_row(self, 3, row, j, &self.results[part, 0, j])

@@ -87,7 +87,8 @@ def unexplained(side: Side, values: Array, axes: Array) -> float:
         residuals = side.rows.reduce(_moments_of_residuals, side.moments.mean, axes, columns)
         left[columns] = residuals.squares
     total = float(np.maximum(left, 0).sum())
-    return total if total > NOISE**2 * squares @ (1 - (axes**2).sum(axis=0)) else 0.0
+    outside = squares * (1 - (axes**2).sum(axis=0))
+    return total if total > NOISE**2 * outside.sum() else 0.0
 
 
 def is_noise(values: Array, axes: Array, squares: Array) -> Array:

@@ -1,8 +1,9 @@
-"""From the Gram matrices of a loss pass to a Hessian that can be factorised."""
+"""Hessians that can be factorised, from Gram matrices; and their corrections by past steps."""
 
 import numpy as np
 
 from .simd cimport intp
+from .vectors cimport add_multiple, add_then_dot, dot
 
 
 def softmax_hessian(const double[:, :, :] grams, intp k):
@@ -43,3 +44,29 @@ def regularise(
         value = matrix[i, i] * (1 + damping) + l2[i]
         matrix[i, i] = replacement if value < flat else value
     return trace
+
+
+def correct(double[:, ::1] vector, list probes, list directions, list offsets, list scales):
+    """One loop of limited-memory BFGS, in place. Returns the shares.
+
+    For each entry in turn: share = offset - scale * (probe . vector); vector += share * direction.
+    """
+    cdef intp size = vector.shape[0] * vector.shape[1]
+    cdef const double[:, ::1] probe, direction
+    cdef const double* waiting = NULL
+    cdef double product, share = 0
+    cdef double* values = &vector[0, 0]
+    shares = []
+    for probe, direction, offset, scale in zip(probes, directions, offsets, scales, strict=True):
+        if not size == probe.shape[0] * probe.shape[1] == direction.shape[0] * direction.shape[1]:
+            raise ValueError("Expected arrays of one size.")
+        with nogil:
+            if waiting:
+                product = add_then_dot(values, share, waiting, &probe[0, 0], size)
+            else:
+                product = dot(values, &probe[0, 0], size)
+        share, waiting = offset - scale * product, &direction[0, 0]
+        shares.append(share)
+    if waiting:
+        add_multiple(values, share, waiting, size)
+    return shares

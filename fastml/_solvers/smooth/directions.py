@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
+from fastml._ext.hessians import correct
 from fastml._solvers.smooth.curvature import Diagonal, Model, Proximal
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
@@ -76,14 +76,11 @@ def two_loops(
 ) -> Array:
     if not pairs:
         return solve(gradient)
-    rest, shares = gradient.copy(), []
-    for move, change, product in reversed(pairs):
-        shares.append(float(np.vdot(move, rest)) / product)
-        daxpy(change.ravel(), rest.ravel(), a=-shares[-1])
-    step = np.ascontiguousarray(solve(rest))  # for daxpy to work in place
-    _, change, product = pairs[-1]
-    if (predicted := float(np.vdot(change, solve(change)))) > 0:
-        step *= product / predicted
-    for (move, change, product), share in zip(pairs, reversed(shares)):
-        daxpy(move.ravel(), step.ravel(), a=share - float(np.vdot(change, step)) / product)
+    moves, changes, products = map(list, zip(*pairs))
+    rest, scales = gradient.copy(), [1 / product for product in products]
+    shares = correct(rest, moves[::-1], changes[::-1], [0.0] * len(pairs), scales[::-1])
+    step = np.ascontiguousarray(solve(rest))
+    if (predicted := float(np.vdot(changes[-1], solve(changes[-1])))) > 0:
+        step *= products[-1] / predicted
+    correct(step, changes, moves, [-share for share in reversed(shares)], scales)
     return step

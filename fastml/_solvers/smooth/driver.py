@@ -1,4 +1,4 @@
-"""Around Newton's method: a start from a sample, fewer columns, and the warnings."""
+"""Around Newton's method: a start from a smaller problem, fewer columns, and the warnings."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,11 +13,13 @@ from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth.continuation import follow_penalty
 from fastml._solvers.smooth.inference import is_separable, warn_separable
 from fastml._solvers.smooth.lone_columns import merge_lone_columns
-from fastml._solvers.smooth.newton import ROUGH, Newton
+from fastml._solvers.smooth.newton import ROUGH, Newton, Rescue
 from fastml._solvers.smooth.problem import Problem
+from fastml._solvers.smooth.row_span import RowSpan, find_span
 from fastml._solvers.smooth.working_sets import minimise_on_working_sets, wants_working_sets
 
 UNTHREADED_SIZE = 60  # BLAS starts no threads for so few parameters
+SPAN_MARGIN = 10  # on the accuracy in the rows' span, so that one pass over X can confirm it
 
 SAMPLE_VALUES = 1 << 21  # the sample is a copy
 ROWS_PER_PARAMETER = 10  # with fewer, a sample's optimum is a poor start
@@ -48,10 +50,10 @@ def minimise(
         return fit if basis is None else fit._replace(coef=np.ascontiguousarray(fit.coef @ basis.T))
 
     with serial_blas if (rows.n_features + 1) * n_scores > UNTHREADED_SIZE else nullcontext():
-        spent, rescue = 0, None
-        if start is None:
-            if problem.is_logistic and not problem.l1:
-                rescue = partial(follow_penalty, rows, problem)
+        spent, rescue = 0, None if start else _rescue(rows, problem)
+        if span := find_span(problem):
+            start = _fit_span(span, problem, start, rtol, max_iter)
+        elif start is None:
             start, spent = _fit_sample(rows, problem)
         if wants_working_sets(problem):
             fit, converged = minimise_on_working_sets(
@@ -69,6 +71,20 @@ def minimise(
         )
         warn_unconverged("Newton's method", fit.n_iter, advice)
     return fit
+
+
+def _rescue(rows: Rows, problem: Problem) -> Rescue | None:
+    is_suited = problem.is_logistic and not problem.l1
+    return partial(follow_penalty, rows, problem) if is_suited else None
+
+
+def _fit_span(
+    span: RowSpan, problem: Problem, start: LinearFit | None, rtol: float, max_iter: int
+) -> LinearFit:
+    small = Problem(span.rows, problem.objective, problem.shape[1], problem.fit_intercept)
+    newton = Newton(small, start and span.reduce(start), rtol / SPAN_MARGIN)
+    newton.run(max_iter, Progress(), rescue=None if start else _rescue(span.rows, small))
+    return span.expand(newton.fit())
 
 
 def _fit_sample(rows: Rows, problem: Problem) -> tuple[LinearFit | None, int]:

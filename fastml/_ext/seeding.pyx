@@ -100,8 +100,6 @@ cdef class _Seeding(CenterJob):
         if self.weight:
             memset(weight, 0, sizeof(weight))
             memcpy(weight, self.weight + start, count * sizeof(double))
-        for i in range(count, CHUNK_ROWS):
-            closest[i] = 0
         for slot in range(n_used):
             total = splat(0.0)
             for i from 0 <= i < CHUNK_ROWS by DOUBLE_LANES:
@@ -169,6 +167,8 @@ cdef class _Seeding(CenterJob):
         cdef const double* column
         cdef double value, length, squares
         cdef intp i, first, slot, position
+        if count < CHUNK_ROWS:
+            memset(distances, 0, n_used * CHUNK_ROWS * sizeof(double))
         for i in range(count):
             for first from 0 <= first < n_used by DOUBLE_LANES:
                 total, length = splat(0.0), 0

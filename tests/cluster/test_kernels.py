@@ -146,6 +146,17 @@ def test_seeds_among_values_too_awkward_for_float32(rng, distortion):
     assert found.tolist() == greedy_seeds(X, np.ones(150), 9, 1, 5)
 
 
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("leftover", [np.nan, -1e30])
+def test_seeds_do_not_depend_on_what_memory_held(rng, store, leftover):
+    X = blobs(rng, 60, 4, 3)
+    expected = greedy_seeds(X, np.ones(60), 3, 7, 0)
+    for _ in range(20):
+        freed = [np.full(size, leftover) for size in rng.integers(1, 5000, 40)]
+        del freed
+        assert plus_plus(store(X), None, 3, 7, 0).tolist() == expected
+
+
 def test_labels_out_of_range_are_refused(rng):
     X, labels = rng.normal(size=(4, 2)), np.array([0, 1, 2, -1], np.int32)
     with pytest.raises(ValueError, match="labels between"):

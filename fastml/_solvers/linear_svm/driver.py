@@ -81,12 +81,13 @@ def _suits_newton(block: Block, objective: Objective) -> bool:
     X, (n, d) = block.X, block.X.shape
     if not objective.penalty.l1:
         return d <= (NARROW if sp.issparse(X) else max(NARROW, n / 2))
-    if sp.issparse(X) or 4 * d < n or n > MAX_FACTORED:
+    if 4 * d < n or n > MAX_FACTORED:
         return True
     # Wide rows can be separated, and will be if even a column of noise pulls hard at its weight.
     total_cost = objective.scale * (n if block.weight is None else block.weight.sum())
-    variance = np.median(block_moments(Block(X), "diagonal").scatter) / n
-    return bool(total_cost * math.sqrt(variance / n) < SEPARATING_PULL)
+    squares = block_moments(Block(X), "diagonal").scatter
+    typical = np.median(squares[squares > 0]) if squares.any() else 0.0
+    return bool(total_cost / n * math.sqrt(typical) < SEPARATING_PULL)
 
 
 class _Patience(Progress):

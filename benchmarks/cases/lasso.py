@@ -60,5 +60,10 @@ CASES = [
         lambda size: regression(size(300), size(3000), informative=20),
         eps=0.01,
     ),
+    cross_validated(
+        "lasso_cv_saturated",
+        "LassoCV",
+        lambda size: regression(size(300), size(600), informative=20),
+    ),
     cross_validated("elastic_net_cv", "ElasticNetCV", lambda size: regression(size(20_000), 100)),
 ]

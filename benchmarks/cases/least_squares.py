@@ -19,6 +19,13 @@ def wide(size):
     return regression(size(1000), 2 * size(10_000))
 
 
+def wide_raw(size):
+    """One column is in far larger units."""
+    X, y = wide(size)
+    X[:, 0] *= 1e8
+    return X, y
+
+
 def small(size):
     return regression(size(500), 10)
 
@@ -85,6 +92,7 @@ CASES = [
     ),
     fit("ridge_many_columns", "Ridge", many_columns),
     fit("ridge_wide", "Ridge", wide),
+    fit("ridge_wide_raw", "Ridge", wide_raw),
     fit("ridge_many_targets", "Ridge", many_targets),
     fit("ridge_sparse", "Ridge", text),
     leave_one_out("ridge_cv_tall", lambda size: regression(size(200_000), 50)),

@@ -10,6 +10,7 @@ FIT, CV = "linear_model.LogisticRegression", "linear_model.LogisticRegressionCV"
 SKLEARN = "sklearn.linear_model.LogisticRegression"
 NEWTON = {"sklearn newton": peer(SKLEARN, solver="newton-cholesky")}
 NEWTON_CG = {"sklearn newton-cg": peer(SKLEARN, solver="newton-cg", tol=1e-5)}
+SAG = {"sklearn sag": peer(SKLEARN, solver="sag")}
 # A large constant column leaves liblinear's intercept all but unpenalised.
 LIBLINEAR = peer(SKLEARN, solver="liblinear", intercept_scaling=10)
 # The weakest penalties would otherwise be scored far from their optimum.
@@ -78,8 +79,9 @@ CASES = [
     ),
     fit("softmax", lambda size: classification(size(100_000), size(100), 10), NEWTON_CG),
     fit("softmax_fashion_mnist", lambda size: pixels(size(20_000)), NEWTON_CG),
-    fit("softmax_news20", lambda size: news20(size(18_846)), NEWTON_CG),
+    fit("softmax_news20", lambda size: news20(size(18_846)), NEWTON_CG | SAG),
     cross_validated("logistic_cv", lambda size: classification(size(50_000), 50)),
+    cross_validated("logistic_cv_wide", lambda size: classification(size(200), size(5000))),
     cross_validated("softmax_cv", lambda size: classification(size(10_000), 10, 3)),
     *(
         Case(

@@ -62,7 +62,9 @@ cdef class ActiveSet(Job):
         for j in range(self.size):
             self.signs[j] = copysign(1, self.point[j])
             self.is_barred[j] = self.hessian[j, j] <= 0
-            if not (self.is_member[j] or self.is_barred[j]) and (self.point[j] != 0 or self.l1[j] == 0):
+            if self.is_member[j] or self.is_barred[j]:
+                continue
+            if self.point[j] != 0 or self.l1[j] == 0:
                 self.admit(j, 0)
                 if self.interrupted():
                     return
@@ -116,7 +118,7 @@ cdef class ActiveSet(Job):
         if place < 0:
             return False
         cdef intp j = self.members[place]
-        return self.factor[place, place] * self.factor[place, place] < FIRM_PIVOT * self.hessian[j, j]
+        return self.factor[place, place] < sqrt(FIRM_PIVOT * self.hessian[j, j])
 
     cdef void solve(self) noexcept nogil:
         """The step to the minimum at the present signs."""

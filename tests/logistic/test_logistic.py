@@ -264,7 +264,7 @@ def test_nearly_separable_classes_under_a_weak_penalty_take_few_passes(rng, monk
         model = LogisticRegression(C=C).fit(X, y)
     assert passes.call_count < 1000
     assert model.score(X, y) == 1
-    assert np.diff(model.loss_curve_).max() <= 0
+    assert (np.diff(model.loss_curve_) <= 0).all()
     if np.inf > C:  # the objective is strongly convex, so its gradient bounds the excess
         errors = model.predict_proba(X) * (np.eye(8)[y] == 0)
         errors -= np.eye(8)[y] * errors.sum(axis=1, keepdims=True)

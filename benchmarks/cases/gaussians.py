@@ -122,9 +122,9 @@ def classifier(name, estimator, *faster_solvers, **params):
     return Case(name, estimator, data, params=params, loss=error_rate, slack=0.002, peers=peers)
 
 
-def factor_fit(name, n, d, k):
+def factor_fit(name, data, k):
     params = {"n_components": k}
-    return Case(name, FACTORS, factors(n, d, k), params=params, loss=factor_discrepancy, slack=1e-6)
+    return Case(name, FACTORS, data, params=params, loss=factor_discrepancy, slack=1e-6)
 
 
 def queries(prefix, estimator, data, methods, **options):
@@ -171,8 +171,9 @@ CASES = [
     *map(default_mixture, ["full", "tied", "diag", "spherical"]),
     *mixture_queries("full"),
     *mixture_queries("diag"),
-    factor_fit("factor_analysis", 50_000, 100, 10),
-    factor_fit("factor_analysis_wide", 100, 5000, 5),
+    factor_fit("factor_analysis", factors(50_000, 100, 10), 10),
+    factor_fit("factor_analysis_wide", factors(100, 5000, 5), 5),
+    factor_fit("factor_analysis_too_few", factors(300, 130, 12), 7),
     *factor_queries("score_samples", lambda result, *_: -result.mean()),
     *factor_queries("transform", squared_length),
 ]

@@ -53,6 +53,7 @@ CASES = [
     fit("tall", tall, 10),
     fit("wide", wide, 20),
     fit("float32", images, 50),
+    fit("fraction", images, 0.9),
     fit("sparse", text, 20),
     *queries("transform", million, 10),
     *queries("score_samples", million, 10),

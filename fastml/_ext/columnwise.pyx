@@ -244,7 +244,7 @@ cdef object _select_sparse(X, const int[::1] places, intp k):
     require_finite(X, allow_nan=True)
     cdef Matrix view = as_matrix(X)
     values = np.empty_like(X.data)
-    cdef int[::1] indices = np.empty(len(values), np.intc)
+    cdef int[::1] indices = np.empty(len(values) + 1, np.intc)
     cdef int[::1] indptr = np.empty(view.n_rows + 1, np.intc)
     cdef const char* out = as_matrix(values.reshape(1, -1)).data
     if view.single:

@@ -279,7 +279,7 @@ def expand_sparse(X, intp low, intp high, bint distinct, bint bias):
     indices = np.zeros(total, np.int64 if job.long_indices else np.int32)
     data = np.empty(total, X.dtype)
     cdef unsigned char[::1] index_bytes = indices.view(np.uint8)
-    job.indptr, job.indices = &ends[0], <char*>&index_bytes[0]
+    job.indptr, job.indices = &ends[0], <char*>&index_bytes[0] if total else <char*>NULL
     job.out = <char*>as_matrix(data.reshape(1, -1)).data
     cdef intp scratch_bytes = 8 * (own.shape[0] + 2 * job.most_terms) + 128
     job.expand(X, 8 + 2.0 * total / job.X.n_rows, 1, scratch_bytes)

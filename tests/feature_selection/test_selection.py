@@ -132,3 +132,25 @@ def test_impossible_tests_are_refused(counts):
 )
 def test_meta_selectors(counts, selector):
     assert_array_equal(selector().fit(*counts).get_support(indices=True), [1, 4])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_a_frame_keeps_its_type_and_names(rng, library, dtype):
+    X = rng.integers(9, size=(37, 3)).astype(dtype) * np.array([1, 0, 1], dtype)
+    frame = pytest.importorskip(library).DataFrame(dict(zip("abc", X.T)))
+    model = VarianceThreshold().fit(frame)
+    np.testing.assert_array_equal(model.transform(frame), X[:, ::2], strict=True)
+    kept = model.set_output(transform=library).transform(frame)
+    assert list(kept.columns) == ["a", "c"]
+    np.testing.assert_array_equal(kept.to_numpy(), X[:, ::2], strict=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("place", [(0, 0), (36, 0), (0, 1), (36, 2)])
+def test_infinity_is_found_in_any_column(rng, order, place):
+    X = np.asarray(rng.normal(size=(37, 3)) * [1, 0, 1], order=order)
+    model = VarianceThreshold().fit(X)
+    X[5], X[place] = np.nan, np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        model.transform(X)

@@ -30,7 +30,7 @@ def best_loadings(root, noise, k):
 @given(
     m=st.sampled_from([1, 2, 7, 8, 9, 31, 33, 129]),
     extra=st.sampled_from([0, 1, 24, 70]),
-    k=st.sampled_from([1, 2, 7, 9, 25]),
+    k=st.sampled_from([1, 2, 7, 9, 33]),
     n_tiny=st.integers(0, 3),
     triangular=st.booleans(),
     seed=st.integers(0, 99),
@@ -47,7 +47,7 @@ def test_the_loadings_are_the_best_for_the_noise(m, extra, k, n_tiny, triangular
     assert_allclose(loadings.T @ loadings, want.T @ want, atol=1e-5)
 
 
-@pytest.mark.parametrize(("m", "d", "k"), [(6, 6, 2), (12, 12, 5), (20, 70, 3), (40, 40, 26)])
+@pytest.mark.parametrize(("m", "d", "k"), [(6, 6, 2), (12, 12, 5), (20, 70, 3), (50, 50, 33)])
 def test_a_climb_ends_where_no_noise_nearby_is_better(m, d, k, rng):
     root = unit_columns(rng, m, d)
     climb = Climb(leading_subspace(root, k), np.full(d, 0.5), FLOOR, 1e-2)

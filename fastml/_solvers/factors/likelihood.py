@@ -23,7 +23,7 @@ from fastml._typing import Array
 
 # As a share of a column's variance. The likelihood of duplicate columns has no other bound.
 NOISE_FLOOR = 1e-12
-FEW_FACTORS = 24  # with more, and over an eighth of the rank, a full decomposition is cheaper
+FEW_FACTORS = 32  # with more, and over a fifth of the rank, a full decomposition is cheaper
 WORKING_COPIES = 5
 MAX_SCATTER_COLUMNS = 4096  # of a wide distributed collection, whose scatter then takes 134 MB
 
@@ -100,7 +100,7 @@ class Estimate(NamedTuple):
 def leading_subspace(root: Array, k: int) -> Subspace:
     """Of root Ψ⁻¹ rootᵀ, whose non-zero eigenvalues are those of R in units of the noise Ψ."""
     size = len(root)
-    if k >= size - 1 or k > max(FEW_FACTORS, size // 8):
+    if k >= size - 1 or k > max(FEW_FACTORS, size // 5):
         return Subspace(root, np.empty((k, size)), partial(_leading_vectors, root, k))
     # Random sums of the columns, so that every root of R leads along the same path.
     sums = dots(root, random_block(k, root.shape[1])[:k])

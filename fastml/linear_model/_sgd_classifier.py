@@ -60,7 +60,7 @@ class SGDClassifier(LinearClassifier, BaseSGD):
         Seeds the order of the rows, and the choice of those held out.
     learning_rate : str, default="optimal"
         The rate at step t. "constant": ``eta0``. "optimal": ``1 / (alpha * (t + t0))``, starting
-        at ``alpha ** -0.25``. "invscaling": ``eta0 / t ** power_t``. "adaptive": ``eta0``,
+        at ``alpha ** -0.25`` or lower. "invscaling": ``eta0 / t ** power_t``. "adaptive": ``eta0``,
         divided by 5 whenever progress stalls. "pa1" and "pa2": passive-aggressive steps on the
         hinge loss, with ``eta0`` as the aggressiveness.
     eta0 : "auto" or float, default="auto"
@@ -188,7 +188,7 @@ class SGDClassifier(LinearClassifier, BaseSGD):
         coef_init, intercept_init : array-like shaped like ``coef_``, ``intercept_``, default=None
             Where to start.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's weight, relative to the others.
+            Each row's weight. With ``eta0="auto"``, only their ratios matter.
         X_val, y_val : array-like, default=None
             Held-out rows, for ``validation_loss_curve_`` and for early stopping.
 
@@ -218,7 +218,7 @@ class SGDClassifier(LinearClassifier, BaseSGD):
         classes : array-like of shape (n_classes,), default=None
             Every label that will ever occur. The first call needs it.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's weight, relative to the others.
+            Each row's weight. With ``eta0="auto"``, only their ratios matter.
 
         Returns
         -------

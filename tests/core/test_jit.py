@@ -91,7 +91,9 @@ def test_a_metric_may_neither_read_past_its_rows_nor_give_nan():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda y, score: (sys.getsizeof(y), 0.0), lambda y, score: y], ids=["Python object", "one result"]
+    "function",
+    [lambda y, score: (sys.getsizeof(y), 0.0), lambda y, score: y],
+    ids=["Python object", "one result"],
 )
 def test_what_numba_cannot_compile_is_explained(function):
     with pytest.raises(TypeError, match=r"(?s)could not compile.*\(loss, derivative\).*Numba says"):

@@ -35,7 +35,7 @@ def rotation_time(X: Matrix) -> float:
     n, d = X.shape
     if not 2 <= n <= MAX_FACTORED:
         return math.inf
-    if sp.issparse(X):
+    if sp.issparse(X) and d > n:
         d = len(used_columns(X))
     if d <= min(1.5 * n, MAX_FACTORED) or (sp.issparse(X) and n * d > MAX_ROTATED_COPY):
         return math.inf

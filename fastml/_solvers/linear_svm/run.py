@@ -56,7 +56,8 @@ class Run:
         self.block, self.y, self.cost, self.origin = block, block.y, cost, 0.0
         self.classify = block.y.dtype.kind == "i"
         if fit_intercept and not self.classify:
-            self.origin = float(np.median(self.y[:: len(cost) // PROBED_ROWS + 1]))
+            probe = np.sort(self.y[:: len(cost) // PROBED_ROWS + 1])
+            self.origin = float(probe[len(probe) // 2])
             self.y = self.y - self.origin
         self.positives = np.arange(n_scores, dtype=np.int32) + (n_scores == 1)
         self.loss, self.l1 = objective.loss, bool(objective.penalty.l1)

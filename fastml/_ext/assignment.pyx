@@ -1,6 +1,6 @@
 """Each row's nearest centre, exactly as direct float64 differences choose it.
 
-Float32 tiles bound every distance (screening.pxd), and float64 decides where the bounds overlap.
+Narrow tiles bound every distance (screening.pxd), and float64 decides where the bounds overlap.
 Between calls, the triangle inequality keeps the bounds true as the centres move, so most
 distances are never computed again. Bounds are in units of 1 / scale.
 """

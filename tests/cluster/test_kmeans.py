@@ -242,15 +242,30 @@ def test_scalable_start_finds_small_separate_groups(rng, store, seed):
     assert adjusted_rand_score(groups, model.labels_) == 1
 
 
+def peak_bytes(model, X):
+    tracemalloc.start()
+    with threadpool_limits(2):
+        model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - model.labels_.nbytes
+
+
 @pytest.mark.parametrize(("d", "k", "dtype"), [(4, 8, "f8"), (8, 300, "f4"), (64, 500, "f4")])
 def test_memory_stays_within_a_copy_of_the_rows(rng, d, k, dtype):
     X = rng.normal(size=(1_500_000 // d, d)).astype(dtype)
-    tracemalloc.start()
-    with threadpool_limits(2):
-        model = KMeans(k, max_iter=2, random_state=0).fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak - model.labels_.nbytes < X.nbytes + 10 * 8 * k * d + 2**18
+    model = KMeans(k, max_iter=2, random_state=0)
+    assert peak_bytes(model, X) < X.nbytes + 10 * 8 * k * d + 2**18
+
+
+@pytest.mark.parametrize(("d", "k"), [(32, 8), (64, 100)])
+def test_mapped_rows_take_little_memory_and_give_the_same_fit(rng, tmp_path, d, k):
+    X = blobs(rng, 2_000_000 // d, d, k)
+    np.save(tmp_path / "X.npy", X)
+    model = KMeans(k, max_iter=4, random_state=0)
+    expected = model.fit(X).cluster_centers_
+    assert peak_bytes(model, np.load(tmp_path / "X.npy", mmap_mode="r")) < X.nbytes / 2
+    assert_array_equal(model.cluster_centers_, expected)
 
 
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])

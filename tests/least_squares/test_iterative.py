@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml import LinearRegression, Ridge, RidgeCV
+from fastml._ext.conjugate import advance
 from tests.least_squares.oracles import noisy_plane, svd_ridge
 from tests.support.shipping import shipping
 
@@ -25,6 +26,21 @@ def test_conjugate_gradients_match_the_svd(rng, n, d, alpha, fit_intercept):
     assert_allclose(model.intercept_, intercept, atol=1e-5)
     objective = model.objective(X, Y, sample_weight=weight)
     assert_allclose(model.loss_curve_[-1], objective, atol=1e-6)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n", [1, 7, 16, 37])
+def test_a_conjugate_gradient_step(rng, n):
+    state, scales, diagonal = rng.normal(size=(3, n)), rng.uniform(1, 2, (2, n)), rng.random(n)
+    x, residual, direction = state.copy()
+    step = 3.0 / (direction @ ((diagonal + 0.5) * direction))
+    residual -= step * (diagonal + 0.5) * direction
+    energy, size = scales @ residual**2
+    assert_allclose(
+        advance(state, diagonal * direction, scales, 0.5, 3.0), [3 * step, energy, size]
+    )
+    turned = scales[0] * residual + energy / 3 * direction
+    assert_allclose(state, [x + step * direction, residual, turned])
 
 
 def test_preconditioning_keeps_the_minimum_norm(rng):

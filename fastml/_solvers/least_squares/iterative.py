@@ -4,6 +4,7 @@ import numpy as np
 from scipy import optimize
 
 from fastml._data.rows import Block, Rows
+from fastml._ext.conjugate import advance
 from fastml._solvers.least_squares.columns import Columns, Solution, or_one
 from fastml._solvers.least_squares.residuals import Residuals
 from fastml._solvers.progress import Progress, warn_unconverged
@@ -128,34 +129,30 @@ class _ConjugateGradients:
     """Convergence is judged on columns of norm 1, whatever the preconditioner."""
 
     def __init__(self, equations: ImplicitEquations, right: Array, preconditioner: Array) -> None:
-        self.times, self.inverse = equations.times, 1 / preconditioner
-        self.measure = None if preconditioner is equations.diagonal else 1 / equations.diagonal
-        self.x, self.residual = np.zeros_like(right), right.copy()
-        self.direction = right * self.inverse
-        self.energy = _dots(right, self.direction)
-        self.size = self.first_size = self._size()
+        self.equations = equations
+        self.scales = 1 / np.vstack([preconditioner.T, equations.diagonal.T])
+        # For each target: the solution, the residual and the direction.
+        self.states = np.zeros((right.shape[1], 3, len(right)))
+        self.states[:, 1], self.states[:, 2] = right.T, right.T * self.scales[0]
+        self.energy, self.size = np.einsum("sd,dk->sk", self.scales, np.square(right))
+        self.first_size = self.size.copy()
         self.gain, self.count = np.zeros(right.shape[1]), 0
+
+    @property
+    def x(self) -> Array:
+        return self.states[:, 0].T
 
     def done(self, tol: float) -> bool:
         return not self._active(tol).any()
 
     def advance(self, tol: float) -> None:
         self.count += 1
-        product = self.times(self.direction)
-        step = self._active(tol) * self.energy / or_one(_dots(self.direction, product))
-        self.residual -= np.multiply(product, step, out=product)
-        self.x += np.multiply(self.direction, step, out=product)
-        self.gain += step * self.energy
-        preconditioned = np.multiply(self.residual, self.inverse, out=product)
-        before, self.energy = self.energy, _dots(self.residual, preconditioned)
-        self.size = self._size()
-        self.direction *= self._active(tol) * self.energy / or_one(before)
-        self.direction += preconditioned
-
-    def _size(self) -> Array:
-        if self.measure is None:
-            return self.energy
-        return _dots(self.residual, self.residual * self.measure)
+        products = self.equations.residuals.scatter_times(self.states[:, 2].T)
+        products, alpha = np.ascontiguousarray(products.T), self.equations.alpha
+        for t in np.flatnonzero(self._active(tol)):
+            found = advance(self.states[t], products[t], self.scales, alpha, self.energy[t])
+            fall, self.energy[t], self.size[t] = found
+            self.gain[t] += fall
 
     def _active(self, tol: float) -> Array:
         return self.size > tol**2 * self.first_size

@@ -31,7 +31,7 @@ class Effort(NamedTuple):
 
 # In a small problem maxima are many, and starts are cheap.
 FEW_COLUMNS = 64
-THOROUGH, BRIEF = Effort(8, 5, 16, 1e-4), Effort(4, 3, 1, 1e-3)
+THOROUGH, BRIEF = Effort(8, 5, 16, 1e-8), Effort(4, 3, 1, 1e-3)
 RANDOM_RANGE = 4.0  # of a random start's log noise
 SMALLEST_START = 1e-3
 # A later run is dropped once this many times its own guess of the fall would not make it best,

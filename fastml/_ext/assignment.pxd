@@ -40,7 +40,6 @@ cdef class Assignment(CenterJob):
 
     cdef double row_work(self) noexcept
     cdef int pack(self) except -1
-    cdef int pack_used_columns(self) except -1
     cdef int choose_frame(self) except -1
     cdef void measure_drift(self, const double* previous) noexcept
 

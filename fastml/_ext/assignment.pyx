@@ -15,12 +15,13 @@ from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, load_panel, load_rows, values_per_row
 from .screening cimport grown, rounding_of, shrunk
 from .simd cimport FLOAT_LANES, ceil_div, round_up, store
-from .threads cimport carve
+from .threads cimport Job, carve
 
 cdef object empty = np.empty, INT32 = np.dtype(np.int32)
 
 cdef double MAX_TASK_ROWS = 4096  # their labels and bounds stay in L1
 cdef double TASK_WORK = 1 << 25  # keeps a task to milliseconds, for Ctrl-C
+cdef intp TASK_COLUMNS = 1 << 14
 # All that is known is dropped once the centres' spread has changed by this factor, or the origin's
 # squared distance from them is this many times that spread's square.
 cdef double SCALE_RANGE = 1 << 16, SHIFT_RANGE = 9
@@ -110,7 +111,7 @@ cdef class Assignment(CenterJob):
         for j in range(self.d):
             self.scales[j] = -2 * self.scale
         if self.X.sparse and self.X.indptr[self.X.n_rows] < 2 * self.d:
-            self.pack_used_columns()
+            _UsedColumns().pack(self)
         elif self.X.sparse:
             load_panel(&centers, NULL, 0, self.k, NULL, self.scales, self.packed, self.width)
         else:
@@ -122,23 +123,6 @@ cdef class Assignment(CenterJob):
                 self.centers + j * self.d, self.shift, self.d
             )
             self.center_terms[j] = length * self.scale * self.scale * (1 - self.rounding.error)
-        return 0
-
-    cdef int pack_used_columns(self) except -1:
-        """A few sparse rows, such as a batch, leave most of `packed` unread."""
-        cdef const int* columns = self.X.indices
-        cdef unsigned char[::1] is_used = np.zeros(self.d, np.uint8)
-        cdef double scale = -2 * self.scale
-        cdef float* line
-        cdef intp j, c, k = self.k, d = self.d
-        for c in range(self.X.indptr[self.X.n_rows]):
-            is_used[columns[c]] = True
-        for c in range(d):
-            if is_used[c]:
-                line = self.packed + c * self.width
-                store(line + self.width - FLOAT_LANES, splat(<float>0))
-                for j in range(k):
-                    line[j] = self.centers[j * d + c] * scale
         return 0
 
     cdef int choose_frame(self) except -1:
@@ -187,6 +171,32 @@ cdef class Assignment(CenterJob):
 
     cdef float below(self, double squared) noexcept nogil:
         return shrunk(min(sqrt(squared) * self.scale, 1e15))
+
+
+cdef class _UsedColumns(Job):
+    """Packs only the columns that sparse rows use. A batch of them leaves most unread."""
+
+    cdef Assignment owner
+    cdef unsigned char[::1] is_used
+
+    cdef int pack(self, Assignment owner) except -1:
+        cdef intp position
+        self.owner, self.is_used = owner, np.zeros(owner.d, np.uint8)
+        for position in range(owner.X.indptr[owner.X.n_rows]):
+            self.is_used[owner.X.indices[position]] = True
+        return self.run(ceil_div(owner.d, TASK_COLUMNS), <double>owner.d * owner.k)
+
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef const double* centers = self.owner.centers
+        cdef double scale = -2 * self.owner.scale
+        cdef intp j, c, k = self.owner.k, d = self.owner.d, width = self.owner.width
+        cdef float* line
+        for c in range(index * TASK_COLUMNS, min((index + 1) * TASK_COLUMNS, d)):
+            if self.is_used[c]:
+                line = self.owner.packed + c * width
+                store(line + width - FLOAT_LANES, splat(<float>0))
+                for j in range(k):
+                    line[j] = centers[j * d + c] * scale
 
 
 cdef class _Direct(CenterJob):

@@ -80,7 +80,7 @@ cdef class CenterJob(Job):
         return 0
 
     cdef int set_centers(self, object centers) except -1:
-        cdef intp j
+        cdef _Norms job
         centers = contiguous(centers, FLOAT64)
         if centers.shape != (self.k, self.d):
             raise ValueError(
@@ -88,8 +88,9 @@ cdef class CenterJob(Job):
             )
         self.centers_object, self.centers = centers, <const double*>data_of(centers)
         if self.X.sparse:
-            for j in range(self.k):
-                self.norms[j] = squared_length(self.centers + j * self.d, self.d)
+            job = _Norms.__new__(_Norms)
+            job.owner = self
+            job.run(self.k, <double>self.k * self.d)
         return 0
 
     cdef void* reserve(self, intp n_bytes) except NULL:
@@ -125,6 +126,13 @@ cdef class CenterJob(Job):
             stored_part += squared_length(center + column, X.indices[position] - column)
             column = X.indices[position] + 1
         return stored_part + squared_length(center + column, self.d - column)
+
+
+cdef class _Norms(Job):
+    cdef CenterJob owner
+
+    cdef void task(self, intp j, char* scratch) noexcept nogil:
+        self.owner.norms[j] = squared_length(self.owner.centers + j * self.owner.d, self.owner.d)
 
 
 cdef class _OwnDistances(CenterJob):

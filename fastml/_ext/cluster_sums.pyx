@@ -17,7 +17,7 @@ from .simd cimport (
     lanes_equal, load, load_first, muladd, prefetch, round_up, splat, store, store_first, vabs,
     vmax,
 )
-from .threads cimport carve, count_parts, part_start
+from .threads cimport Job, carve, count_parts, part_start
 
 cdef object empty = np.empty
 
@@ -355,6 +355,22 @@ cdef class _Absorption(CenterJob):
         return lane_sum(squares)
 
 
+cdef class _Dilution(Job):
+    """Copies the centres. Sparse rows are added whole, so there each shrinks to its own share."""
+
+    cdef _Absorption owner
+    cdef const double* before  # each cluster's weight without the batch
+
+    cdef void task(self, intp j, char* scratch) noexcept nogil:
+        cdef intp c, d = self.owner.d
+        cdef const double* center = self.owner.centers + j * d
+        cdef double* moved = self.owner.moved + j * d
+        cdef double total = self.owner.totals[j]
+        cdef double share = self.before[j] / total if self.owner.X.sparse and total else 1
+        for c in range(d):
+            moved[c] = share * center[c]
+
+
 def absorb(X, weight, labels, centers, counts):
     """New centres and counts, where each centre is the mean of `counts` earlier rows and X's.
 
@@ -363,19 +379,16 @@ def absorb(X, weight, labels, centers, counts):
     cdef _Absorption job = _Absorption()
     job.bind(X, len(centers))
     job.set_centers(centers)
-    cdef intp i, j, c, n = job.X.n_rows, d = job.d
+    cdef intp i, n = job.X.n_rows
     job.labels, job.weight = as_labels(labels, n, job.k), as_weights(weight, n)
-    cdef const double* before = as_weights(counts, job.k)
-    totals, moved = counts.copy(), empty((job.k, d))
-    cdef double* total = <double*>data_of(totals)
-    cdef double kept
+    totals, moved = counts.copy(), empty((job.k, job.d))
+    cdef double* total = <double*>as_weights(totals, job.k)
     job.totals, job.moved = total, <double*>data_of(moved)
     for i in range(n):
         total[job.labels[i]] += job.weight[i] if job.weight else 1
-    for j in range(job.k):
-        kept = before[j] / total[j] if job.X.sparse and total[j] else 1
-        for c in range(j * d, (j + 1) * d):
-            job.moved[c] = kept * job.centers[c]
+    cdef _Dilution dilution = _Dilution.__new__(_Dilution)
+    dilution.owner, dilution.before = job, as_weights(counts, job.k)
+    dilution.run(job.k, <double>job.k * job.d)
     job.run(ceil_div(n, batch_rows(job)), 0, batch_bytes(job, batch_rows(job)))  # on one thread
     job.overflowed = not isfinite(job.inertia)
     job.require_finite_distances()

@@ -197,7 +197,7 @@ cdef class Screen(Route):
         cdef int* pairs = <int*>carve(&scratch, 4 * n * n_pairs)
         cdef intp q, index, room = _waiting_room(k)
         cdef int* waiting = <int*>carve(&scratch, 8 * n * room)
-        cdef double radius = 0
+        cdef double radius
         for q in range(n):
             sieves[q] = Sieve(0, MAX_SCORE, False, waiting, waiting + room, 0, _review_step(k))
             waiting += 2 * room

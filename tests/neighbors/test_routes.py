@@ -254,7 +254,8 @@ def test_the_route_follows_the_data_and_the_queries(rng):
     assert route(X, 300, p=1) is Scan
     assert route(X[:, :3], 5000) is Tree
     assert route(X * np.r_[1e4, np.ones(29)], 1500) is Tree
-    assert route(X, 300, k=5000) is Scan
+    assert route(X, 300, k=2000) is Screen
+    assert route(rng.standard_normal((1000, 1000)), 300, k=900) is Scan
     assert route(np.ones_like(X), 500) is Tree
 
 

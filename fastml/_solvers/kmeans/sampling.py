@@ -22,8 +22,9 @@ def dense_rows(X: Matrix, picks: Array) -> Array:
 
 def highest(block: Block, scores: Array, count: int) -> Ranked:
     """The first row to have each of the `count` highest positive scores."""
-    levels = np.unique(np.partition(scores, -count)[-count:]) if count < len(scores) else []
-    if len(levels) < count:
+    first = max(len(scores) - count, 0)
+    levels = np.unique(np.partition(scores, first)[first:])
+    if len(levels) < count:  # some are equal, so lower ones count too
         levels = np.unique(scores)[-count:]
     picks = np.flatnonzero((scores >= levels[0]) & (scores > 0))
     picks = picks[np.unique(-scores[picks], return_index=True)[1]]
@@ -59,9 +60,9 @@ class Sampler:
 
     def batches(self, size: int) -> Iterator[Matrix]:
         """What `draw` would return again and again. Distant rows are fetched well ahead."""
-        n_batches = FIRST_FETCH
         while self.rows.in_memory:
             yield self.draw(size)
+        n_batches = FIRST_FETCH
         while True:
             uniforms = np.sort(self.rng.random((n_batches, size)), axis=1)
             ascending = np.sort(uniforms, axis=None)

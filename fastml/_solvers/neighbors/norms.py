@@ -17,7 +17,7 @@ from fastml._ext.neighbor_scan import Scan
 from fastml._ext.neighbor_screen import Screen
 from fastml._ext.neighbor_sparse import Postings
 from fastml._ext.neighbor_tree import Tree
-from fastml._solvers.neighbors.questions import Answer, Question, Search
+from fastml._solvers.neighbors.questions import Answer, Nearest, Question, Search
 from fastml._typing import Array, Matrix
 
 
@@ -32,6 +32,7 @@ class Price(NamedTuple):
 SCREEN_PRICE = Price(5e6, 100, 18)
 TREE_PRICE = Price(1e6, 1500, 120)
 ROW_OVERHEAD = 2  # of each pair in a scan, in the same unit
+SELECTING = 2000  # what each neighbour costs a scan, which has no cheap way to find the k-th
 LOADING = 8  # a scan's reading of X costs as much as this many queries
 
 # What a pair costs, relative to one in a scan.
@@ -105,8 +106,11 @@ class NormSearch:
         picks = _spaced(Q.shape[0], N_PROBES)
         squares = None if squares is None else squares[picks]
         share = question.about(picks).share_measured(self._screen, Q[picks], squares)
-        self._cost = min(SCREEN_COST + RECHECK_COST * share, 1)
-        self._route = self._screen if self._cost < 1 else Scan(X, norm)
+        cost = SCREEN_COST + RECHECK_COST * share
+        selecting = SELECTING * question.k if isinstance(question, Nearest) else 0
+        scan_cost = 1 + selecting / (X.shape[0] * (X.shape[1] + ROW_OVERHEAD))
+        self._cost = min(cost, 1)
+        self._route = self._screen if cost < scan_cost else Scan(X, norm)
 
     def _tree_pays(self) -> bool:
         if not (self._can_split and self._has_paid(TREE_PRICE, self._cost)):

@@ -15,6 +15,7 @@ from fastml._solvers.moments import Moments, moments
 from fastml._typing import Array, Data
 
 AUTO_SMOOTHING = 1e-9
+ROUNDING = 1e-20  # of the pooled variance: a class with no more is constant
 
 
 class GaussianNB(BayesClassifier, SamplingMixin):
@@ -26,7 +27,8 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         Class probabilities. By default, each class's share of the weight.
     var_smoothing : "auto" or float, default="auto"
         What is added to every variance. "auto" adds 1e-9 of that column's own variance, so the
-        columns' units do not matter. A number adds that fraction of the largest column's.
+        columns' units do not matter, and gives a class that is constant in a column the variance
+        pooled over the classes. A number adds that fraction of the largest column's variance.
 
     Attributes
     ----------
@@ -115,14 +117,18 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         total, counts = summary.total(), summary.weight
         total.require_no_underflow()
         variances = total.scatter / total.weight
+        within = summary.scatter / np.where(counts > 0, counts, 1)[:, None]
         if isinstance(self.var_smoothing, str):
+            # A variance of zero would make a rare 0/1 column outweigh all other evidence.
+            pooled = summary.scatter.sum(axis=0) / total.weight
+            within = np.where(within > ROUNDING * pooled, within, pooled)
             self.epsilon_ = AUTO_SMOOTHING * np.where(variances > 0, variances, 1)
         else:
             self.epsilon_ = self.var_smoothing * variances.max()
         self.class_count_ = counts.copy()
         self.class_prior_ = class_priors(self.priors, counts, renormalise=False)
         self.theta_ = summary.mean.copy()
-        self.var_ = summary.scatter / np.where(counts > 0, counts, 1)[:, None] + self.epsilon_
+        self.var_ = within + self.epsilon_
         self._constant_columns = np.flatnonzero(variances == 0)
         self._moments = summary.to_arrays()
         return self

@@ -35,6 +35,15 @@ def test_a_column_that_was_constant_says_nothing():
     assert_allclose(model.predict_proba(np.c_[X, np.full(100, 1e9)]), want, atol=1e-12)
 
 
+def test_rare_flags_do_not_drown_the_evidence(rng):
+    y = (np.arange(400) < 100).astype(int)
+    flags = np.eye(400)[:, 100:110]  # each is set in one row of class 0, and in none of class 1
+    X = np.c_[4 * y + rng.normal(size=400), flags]
+    model = GaussianNB().fit(X, y)
+    assert model.score(X, y) > 0.95
+    assert_allclose(model.var_[1, 1:], 300 / 400 * flags[100:].var(axis=0), rtol=1e-6)
+
+
 def test_one_row_a_class():
     model = GaussianNB().fit([[0.0], [1.0]], ["a", "b"])
     assert model.predict([[0.4], [0.6]]).tolist() == ["a", "b"]

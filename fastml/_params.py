@@ -46,10 +46,11 @@ def integer(low: float = -math.inf, high: float = math.inf) -> Rule:
 
 def real(low: float = -math.inf, high: float = math.inf, ends: str | None = None) -> Rule:
     """A number in an interval whose `ends` are like "[)"; by default, closed where finite."""
-    left, right = ends or ("(" if math.isinf(low) else "[") + (")" if math.isinf(high) else "]")
+    ends = ends or ("(" if math.isinf(low) else "[") + (")" if math.isinf(high) else "]")
+    left, right = ends[0], ends[1]
 
     def accepts(value: Any) -> bool:
-        if type(value) is not float and not isinstance(value, Real):
+        if type(value) is not float and not issubclass(type(value), Real):
             return False
         return bool(
             low < value < high or (value == low and left == "[") or (value == high and right == "]")

@@ -45,7 +45,7 @@ def as_features(X: Data, *, sparse: bool = True, name: str = "X") -> Matrix:
         ensure_all_finite=False,
         input_name=name,
     )
-    return _as_csr(X, name) if sp.issparse(X) else np.require(X, requirements="AE")
+    return _as_csr(X, name) if sp.issparse(X) else np.require(X, None, ["A", "E"])
 
 
 def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) -> Matrix:
@@ -96,8 +96,8 @@ def _as_csr(X: Any, name: str) -> Matrix:
         raise ValueError(f"A sparse matrix may hold {MAX_SPARSE_SIZE} values at most.")
 
     dtype = FLOAT32 if X.dtype == FLOAT32 else FLOAT64
-    data = np.require(X.data, dtype, "CA")
-    indices, indptr = (np.require(part, np.int32, "CA") for part in (X.indices, X.indptr))
+    data = np.require(X.data, dtype, ["C", "A"])
+    indices, indptr = (np.require(part, np.int32, ["C", "A"]) for part in (X.indices, X.indptr))
     unchanged = data is X.data and indices is X.indices and indptr is X.indptr
     if canonical and unchanged and len(data) == n_stored:
         return X
@@ -125,5 +125,5 @@ def _check_structure(X: Any, n_lines: int, line_length: int) -> bool:
     if X.indices.dtype.kind not in "iu" or X.indptr.dtype.kind not in "iu":
         raise ValueError("Malformed sparse matrix: indices and indptr must be integers.")
     index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    indptr, indices = (np.require(part, index, "CA") for part in (X.indptr, X.indices))
+    indptr, indices = (np.require(part, index, ["C", "A"]) for part in (X.indptr, X.indices))
     return is_canonical(indptr, indices, n_lines, line_length)

@@ -45,7 +45,7 @@ def plain_frame(X: Data, fitting: bool) -> tuple[Array | None, list[str] | None]
         return None, None
     if isinstance(names := X.columns, list):  # polars, whose names are distinct strings
         # polars would turn dates into counts of some unit.
-        if fitting and not all(kind.is_numeric() for kind in set(map(type, X.dtypes))):
+        if fitting and not all(kind.is_numeric() for kind in {type(t) for t in X.dtypes}):
             require_numbers(X, "X")
         values = X.to_numpy()
         return (values, names) if values.dtype.kind in "fiub" else (None, None)

@@ -90,7 +90,7 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
     if y.dtype.kind in "mM" and np.isnat(y).any():
         raise ValueError("Input y contains NaT.")
     if np.can_cast(y.dtype, np.int64) or (y.dtype.kind == "f" and np.abs(y).max() < 2.0**15):
-        encoded = encode_integers(np.require(y, np.int64, "CA"))
+        encoded = encode_integers(np.require(y, np.int64, ["C", "A"]))
         if encoded is not None:
             return encoded[0].astype(y.dtype), encoded[1]
     classes, codes = np.unique(y, return_inverse=True)

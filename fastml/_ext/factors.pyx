@@ -10,9 +10,9 @@ import numpy as np
 from libc.math cimport fabs, log
 from libc.string cimport memset
 
-from .lines cimport add_multiple, dot
 from .simd cimport DOUBLE_LANES, intp, load, store, vexp
 from .subspace cimport Subspace
+from .vectors cimport add_multiple, dot
 
 from .gram import aligned_zeros
 

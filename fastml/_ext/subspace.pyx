@@ -11,10 +11,10 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from .lines cimport add_multiple, dot, rescale
 from .matrix cimport Matrix, as_matrix, column_range, load_rows
 from .simd cimport DOUBLE_LANES, Vec, ceil_div, lane_sum, load, muladd, round_up, splat, store
 from .tiles cimport TILE_DEPTH, multiply
+from .vectors cimport add_multiple, dot, rescale
 
 from .gram import aligned_zeros
 

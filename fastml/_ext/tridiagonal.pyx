@@ -8,12 +8,12 @@ import numpy as np
 from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from .lines cimport add_multiple, dot, rescale
 from .simd cimport (
     DOUBLE_LANES, Vec, ceil_div, intp, lane_sum, load, muladd, round_up, splat, store,
 )
 from .threads cimport Job, count_parts
 from .tiles cimport clear_tile
+from .vectors cimport add_multiple, dot, rescale
 
 from .gram import aligned_zeros
 

@@ -1,4 +1,4 @@
-# Sums over contiguous float64 values.
+# Arithmetic on contiguous float64 values.
 
 from .simd cimport DOUBLE_LANES, Vec, intp, lane_sum, load, muladd, splat, store
 
@@ -47,3 +47,9 @@ cdef inline void add_multiple(double* out, double factor, const double* a, intp 
         i += DOUBLE_LANES
     for i in range(i, n):
         out[i] += factor * a[i]
+
+
+cdef inline void rescale(double* a, double factor, intp n) noexcept nogil:
+    cdef intp i
+    for i in range(n):
+        a[i] *= factor

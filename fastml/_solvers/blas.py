@@ -6,11 +6,15 @@ the kernels that follow. One thread also makes the result independent of the thr
 
 import os
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
+
+# Sizes of matrix beyond which LAPACK gains more from threads than their spinning costs.
+SERIAL_EIGEN_SIZE, SERIAL_FACTOR_SIZE = 600, 1500
 
 
 @cache
@@ -23,7 +27,7 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._saved: list[int] = []
-        self._reset()
+        self._lock, self._users = threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
@@ -52,3 +56,13 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas._reset)
+
+
+def eigen_threads(size: int) -> AbstractContextManager[None]:
+    """The setting under which to decompose a matrix of this size."""
+    return serial_blas if size <= SERIAL_EIGEN_SIZE else nullcontext()
+
+
+def factor_threads(size: int) -> AbstractContextManager[None]:
+    """The same for a Cholesky or QR factorisation, which is less work."""
+    return serial_blas if size <= SERIAL_FACTOR_SIZE else nullcontext()

@@ -5,7 +5,7 @@ Vectors are rows throughout, and values come in descending order.
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from fastml._ext.products import back_project, project
 from fastml._ext.tridiagonal import Reduction
-from fastml._solvers.blas import serial_blas
+from fastml._solvers.blas import eigen_threads, serial_blas
 from fastml._solvers.progress import warn_unconverged
 from fastml._typing import Array
 
@@ -21,7 +21,6 @@ EPS = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-10  # on a residual, relative to its eigenvalue; the value's error is its square
 MAX_STEPS = 2000
 MAX_ATTEMPTS = 20  # to orthonormalise a block; one is usual, three rare
-MAX_SERIAL_SIZE = 600  # beyond it, LAPACK gains more from threads than their spinning costs
 TINY, HUGE = 48, 1500  # beyond these sizes, one call of LAPACK finds many pairs fastest
 WORKING_EXPONENT = 400  # of a matrix's largest entry: its square is finite, and small ones normal
 BASIS_BLOCKS = 12  # a longer basis saves steps, but each costs more to orthogonalise against
@@ -42,10 +41,6 @@ def random_block(k: int, size: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).random((block_size(k), size)) - 0.5
 
 
-def lapack_threads(size: int) -> AbstractContextManager[None]:
-    return serial_blas if size <= MAX_SERIAL_SIZE else nullcontext()
-
-
 def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     """The k largest eigenvalues of a symmetric matrix, and their vectors."""
     size = len(matrix)
@@ -54,7 +49,7 @@ def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     # Starting from the large entries, the reduction keeps the small eigenvalues of mixed units.
     order = np.argsort(-matrix.diagonal(), kind="stable")
     if size <= TINY or (size > HUGE and 4 * k > size):
-        with lapack_threads(size):
+        with eigen_threads(size):
             values, found = np.linalg.eigh(matrix.take(order, 0).take(order, 1))
         return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
 
@@ -70,7 +65,7 @@ def _tridiagonal_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Arr
     """The k largest at least, ascending, with vectors as columns."""
     size = len(diagonal)
     solve = partial(eigh_tridiagonal, diagonal, subdiagonal, check_finite=False)
-    with lapack_threads(size // 2):  # this is a fraction of a full decomposition's work
+    with eigen_threads(size // 2):  # this is a fraction of a full decomposition's work
         if 12 * k < size:
             with suppress(np.linalg.LinAlgError):  # bisection can fail in a tight cluster
                 values, vectors = solve(select="i", select_range=(size - k, size - 1))
@@ -171,7 +166,7 @@ def orthonormal_extension(basis: Array, block: Array) -> Array:
 
 def _whiten(block: Array) -> tuple[Array, Array]:
     """Rows of the same span, as near orthonormal as their Gram matrix allows; and its spectrum."""
-    with lapack_threads(len(block)):
+    with eigen_threads(len(block)):
         squares, turn = np.linalg.eigh(dots(block, block))
     lengths = np.sqrt(np.maximum(squares, EPS * max(squares[-1], EPS)))
     return combine(turn.T / lengths[:, None], block), squares

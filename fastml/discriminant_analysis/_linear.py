@@ -13,7 +13,7 @@ from fastml._data.rows import Rows
 from fastml._ext.products import project
 from fastml._linear import SoftmaxClassifier
 from fastml._params import NONE, integer, one_of
-from fastml._solvers.blas import serial_blas
+from fastml._solvers.blas import eigen_threads, serial_blas
 from fastml._solvers.discriminants import (
     class_deviations,
     covariance_root,
@@ -22,7 +22,6 @@ from fastml._solvers.discriminants import (
     discriminants,
     root_whitener,
 )
-from fastml._solvers.eigen import lapack_threads
 from fastml._solvers.moments import Moments, Scatter
 from fastml._solvers.shrinkage import shrink
 from fastml._typing import Array, Data
@@ -144,7 +143,7 @@ class LinearDiscriminantAnalysis(
         self._keep_classes(summary, rows)
         root = class_deviations(rows.local("A wide fit", "Use more rows"), summary)
         variances = summary.scatter.sum(axis=0) / summary.weight.sum()
-        with lapack_threads(len(root)):
+        with eigen_threads(len(root)):
             self._keep_discriminants(summary, root_whitener(root, variances, self._tolerance()))
             if self._stores_covariance():
                 self.covariance_ = root.T @ root
@@ -166,7 +165,7 @@ class LinearDiscriminantAnalysis(
             self.covariance_ = covariance.copy()
         self._root, self._covariance = None, covariance.copy()
         credit_separators(covariance, summary)
-        with lapack_threads(len(covariance)):
+        with eigen_threads(len(covariance)):
             self._keep_discriminants(summary, covariance_whitener(covariance, self._tolerance()))
 
     def _summary(self) -> Moments:

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import linalg
 
 from fastml._params import N_JOBS, one_of
+from fastml._solvers.blas import factor_threads
 from fastml._solvers.least_squares.columns import Columns, Solution
 from fastml._solvers.least_squares.factored import standard_errors
-from fastml._solvers.least_squares.problem import lapack_threads, resolution_of
+from fastml._solvers.least_squares.problem import resolution_of
 from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 from fastml.linear_model._least_squares import FixedPenaltyRegressor
@@ -138,7 +139,7 @@ class LinearRegression(FixedPenaltyRegressor):
                 f"summary() needs more rows than the model's {self.rank_ + centred} free terms, "
                 f"but the rows' weights sum to {factor.weight:g}."
             )
-        with lapack_threads(len(factor.R)):
+        with factor_threads(len(factor.R)):
             errors = standard_errors(factor, columns, resolution_of(self._stream["dtype"], 0))
         deviations, terms = self._residual_norms / np.sqrt(df), np.atleast_2d(self.coef_)
         if centred:

@@ -15,7 +15,8 @@ from fastml._data.rows import Rows
 from fastml._ext.gram import row_gram
 from fastml._ext.subspace import Subspace
 from fastml._memory import require_memory
-from fastml._solvers.eigen import dots, lapack_threads, random_block, top_eigenpairs
+from fastml._solvers.blas import eigen_threads
+from fastml._solvers.eigen import dots, random_block, top_eigenpairs
 from fastml._solvers.gaussians import LOG_ROOT_TWO_PI
 from fastml._solvers.moments import moments
 from fastml._solvers.qr import column_norms, compress, qr_factor
@@ -80,7 +81,7 @@ def summarise(rows: Rows) -> Sample:
 def _factorise(correlations: Array) -> tuple[Array, Array | None]:
     if not correlations.size:
         return correlations, None
-    with lapack_threads(len(correlations)):
+    with eigen_threads(len(correlations)):
         root, failed = dpotrf(correlations.T)
         if not failed:
             inverse = dtrtri(root)[0]

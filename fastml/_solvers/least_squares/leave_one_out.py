@@ -14,11 +14,12 @@ from scipy import linalg
 from fastml._data.rows import Block, add_each
 from fastml._ext.products import project
 from fastml._memory import require_memory
+from fastml._solvers.blas import factor_threads
 from fastml._solvers.least_squares.columns import EPS, Columns
 from fastml._solvers.least_squares.dual import RowGram, heavy_system
 from fastml._solvers.least_squares.factored import Triangular
 from fastml._solvers.least_squares.normal import TRUSTED, Cholesky
-from fastml._solvers.least_squares.problem import LeastSquares, lapack_threads
+from fastml._solvers.least_squares.problem import LeastSquares
 from fastml._solvers.least_squares.residuals import chunks
 from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
@@ -53,7 +54,7 @@ def leave_one_out(problem: LeastSquares, alphas: Array, each_row: bool) -> Array
         rows.local("Leave-one-out on wide data", "Fit Ridge at a few alphas")
     size = min(rows.n_rows, rows.n_features)
     require_memory(40 * size**2, f"Leave-one-out at rank {size}", "Pass cv=5 to use folds instead.")
-    with lapack_threads(size):
+    with factor_threads(size):
         if problem.factor_is_the_data and problem.row_gram is not None:
             errors = _errors_from_rows(problem.block, problem.row_gram, alphas, rows.is_sparse)
             if errors is not None:

@@ -1,13 +1,12 @@
 """The choice of a route. Each fast one checks its own conditioning, and may hand over."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from fastml._data.rows import Block, Rows
-from fastml._solvers.blas import serial_blas
+from fastml._solvers.blas import factor_threads, serial_blas
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, about_centre
 from fastml._solvers.least_squares.dual import RowGram, form_row_gram, solve_dual
 from fastml._solvers.least_squares.factored import solve_factored, solve_non_negative
@@ -35,7 +34,6 @@ SINGLE_FEATURES = 400  # for each target; from here, float32 products repay thei
 CHEAP_FACTOR_FEATURES = 128  # up to here, a ridge fit keeps a factor so that a stream may follow
 ACTIVE_SET_FEATURES = 300  # beyond this, a penalised non-negative fit iterates
 TARGET_BATCH = 128  # or as many as the features: the products among targets are wasted work
-THREADED_LAPACK = 1500  # a matrix this large repays the threads that then spin
 LARGEST_TRACE = 1e300  # of the rows' products, with room to add a few of them
 
 DEFAULT_RESIDUAL, DEFAULT_MAX_ITER = 1e-8, 20_000
@@ -84,7 +82,7 @@ class LeastSquares:
         if groups := self.target_batches():
             return _joined([self.batch(g).solve(alpha[g], *options) for g in groups], groups)
         values, groups = _group_by_value(alpha)
-        with lapack_threads(min(self.rows.n_rows, self.rows.n_features)):
+        with factor_threads(min(self.rows.n_rows, self.rows.n_features)):
             if len(values) == 1:
                 return self._solve(values[0], *options)
             parts = [_Part(self, g)._solve(value, *options) for value, g in zip(values, groups)]
@@ -237,7 +235,7 @@ def solve_stream(
     """The solution for rows of which only the factor is left."""
     d, parts = len(factor.shift) - len(alpha), []
     values, groups = _group_by_value(alpha)
-    with lapack_threads(len(factor.R)):
+    with factor_threads(len(factor.R)):
         for value, group in zip(values, groups):
             part = factor if len(values) == 1 else factor.take(np.r_[:d, d + group])
             columns = Columns.of_factor(part, d, centred)
@@ -251,11 +249,6 @@ def solve_stream(
 def resolution_of(dtype: np.dtype, alpha: float) -> float:
     """The epsilon that decides the rank. A penalty leaves only float64's to guard against."""
     return EPS if alpha else float(np.finfo(dtype).eps)
-
-
-def lapack_threads(size: int) -> AbstractContextManager[None]:
-    """The setting under which to factorise a matrix of this size."""
-    return serial_blas if size < THREADED_LAPACK else nullcontext()
 
 
 def _group_by_value(alpha: Array) -> tuple[list[float], list[Array]]:

@@ -10,6 +10,7 @@ from fastml._data.features import as_features
 from fastml._data.rows import Block, Rows
 from fastml._memory import require_memory
 from fastml._solvers import eigen
+from fastml._solvers.blas import eigen_threads
 from fastml._solvers.moments import Moments, moments
 from fastml._solvers.pca import faint
 from fastml._solvers.pca.sides import (
@@ -74,7 +75,7 @@ def spectrum_of(factor: QRFactor) -> Spectrum:
         squares = np.einsum("ij,ij->j", factor.R, factor.R)
         require_total_in_range(squares)
     order = np.argsort(-squares, kind="stable")  # large first, as in top_eigenpairs
-    with eigen.lapack_threads(len(factor.R)):
+    with eigen_threads(len(factor.R)):
         _, lengths, axes = scipy.linalg.svd(factor.R[:, order], full_matrices=False)
     values, axes = _tidy(lengths**2, axes[:, np.argsort(order)], squares)
     mean = factor.mean

@@ -121,3 +121,14 @@ def test_objective_is_the_penalised_sum_of_squares(rng, model, alpha):
     expected = ((y - X @ coef - 1) ** 2).sum() + alpha * coef @ coef
     assert_allclose(model.fit(X, y).objective(X, y, coef, 1), expected)
     assert model.objective(X, y) < model.objective(X, y, model.coef_ + 1e-4)
+
+
+@pytest.mark.parametrize("alpha", [1e-12, 1e-6, 1e-4])
+def test_a_faint_penalty_still_picks_the_least_coefficients(rng, alpha):
+    X, y = noisy_plane(rng, 300, 700, density=0.04)
+    X *= 10 ** rng.uniform(-1, 2, 700)
+    with shipping():
+        model = Ridge(alpha).fit(sp.csr_array(X), y)
+    coef = svd_ridge(X, y, alpha)[0]
+    assert model.solver_ == "sparse_cg"
+    assert np.linalg.norm(model.coef_ - coef) < 1e-3 * np.linalg.norm(coef)

@@ -14,6 +14,8 @@ TIGHTEST = 1e-13  # a relative residual that rounding still allows
 UNEVEN = 100  # the ratio of the columns' squared norms from which preconditioning pays
 MOSTLY_USED = 0.6  # with a smaller share of columns that vary, a copy without the others pays
 PROBE_RESIDUAL, PROBE_LEFTOVER = 1e-10, 1e-6
+# Of a column's squared norm: an alpha that needs a tighter residual, and one none can see.
+FAINT, UNSEEN = 1e-4, 1e-10
 
 
 class ImplicitEquations:
@@ -35,6 +37,9 @@ class ImplicitEquations:
         self.alpha, self.tol, self.max_iter = alpha, max(tol, TIGHTEST), max_iter
         self.diagonal = or_one(columns.norms[:d, None] ** 2 + alpha)
         self.varies = columns.norms[:d, None] > 0
+        sizes = self.diagonal[self.varies] if self.varies.any() else self.diagonal
+        typical, self.large = np.quantile(sizes, [0.5, 0.9])
+        self.is_penalised = alpha > UNSEEN * typical
         self.right = self.residuals.slope(np.zeros((d, len(columns.norms) - d))).descent
 
     def times(self, vectors: Array) -> Array:
@@ -44,11 +49,14 @@ class ImplicitEquations:
 
     def solve(self, progress: Progress) -> Solution:
         """Preconditioned conjugate gradients, on all targets at once."""
-        steps = _ConjugateGradients(self, self.right, self._preconditioner())
+        steps, tol = _ConjugateGradients(self, self.right, self._preconditioner()), self.tol
+        if self.is_penalised and self.alpha < FAINT * self.large:
+            # Among dependent columns, an error shows in the residual only through alpha.
+            tol = max(tol * self.alpha / (FAINT * self.large), TIGHTEST)
         for _ in progress.iterations(self.max_iter):
-            steps.advance(self.tol)
+            steps.advance(tol)
             loss = self._loss(steps.gain)
-            if progress.report(loss, lambda: self._solution(steps.x)) or steps.done(self.tol):
+            if progress.report(loss, lambda: self._solution(steps.x)) or steps.done(tol):
                 break
         else:
             warn_unconverged("The conjugate gradient method", self.max_iter)
@@ -93,7 +101,7 @@ class ImplicitEquations:
         """
         diagonal, varies = self.diagonal, self.varies
         n_rows = self.residuals.rows.n_rows
-        if self.alpha or not varies.any():
+        if self.is_penalised or not varies.any():
             # Wide data has the eigenvalue alpha many times over. Uneven entries would spread it.
             floor = self.columns.bulk(n_rows) ** 2 / (n_rows / 2)
             return np.maximum(diagonal, floor + self.alpha) if floor else diagonal

@@ -228,3 +228,15 @@ def test_a_path_into_interpolation_is_optimal_throughout(shape, layout):
     pulls = X.T @ (y[:, None] - X @ coefs) / len(y) / alphas
     assert abs(pulls).max() <= 1 + 1e-4
     assert_allclose(pulls[coefs != 0], np.sign(coefs[coefs != 0]), atol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "l1_ratio"), [((20, 60), 1.0), ((90, 110), 0.5)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_poor_warm_start_on_nearly_parallel_columns(shape, l1_ratio, seed):
+    X, y = make(shape, seed, density=1)
+    rng = np.random.default_rng(seed)
+    X = X * 10 ** rng.uniform(-2, 3, shape[1]) + 100
+    model = ElasticNet(1e-4, l1_ratio=l1_ratio, fit_intercept=False, warm_start=True)
+    cold = model.fit(X, y).objective(X, y)
+    model.coef_ = rng.normal(size=shape[1])
+    assert model.fit(X, y).objective(X, y) == pytest.approx(cold, rel=1e-5)

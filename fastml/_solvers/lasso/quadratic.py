@@ -1,8 +1,8 @@
 """A penalised sum of squares that is at hand, as a Gram matrix or as columns.
 
 Coordinate descent finds the signs quickly and the values slowly, so each round ends with a
-Newton step on the coordinates that are nonzero. Without an L2 part the Hessian is the same at
-every alpha, and once descent has proved slow an active-set method takes over the rest of a path.
+Newton step on the coordinates that are nonzero. Once descent has proved slow an active-set method
+takes over: without an L2 part for the rest of a path, as the Hessian is the same at every alpha.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +22,7 @@ from fastml._typing import Array, Matrix
 DAMPING = 1e-13  # of the Hessian's diagonal, so that duplicate columns can be factorised
 MAX_DROPS = 4  # Newton steps in a round; each but the last sets a coordinate to zero
 MAX_STALLS = 3  # before the active-set method is worth its start
+MAX_STALLS_WITH_L2 = 10  # at one alpha, since each alpha then needs a start of its own
 CG_STEPS = 40
 MAX_FACTORISED = 2000  # columns; sparse ones only once conjugate gradients have stalled
 
@@ -33,6 +34,7 @@ class Quadratic(ABC):
     objective: float
     gap: float
     n_stalls = 0  # rounds that descent alone has failed to finish
+    _alpha, _earlier_stalls = 0.0, 0  # the latest alpha, and the stalls before it
     _pivots: ActiveSet | None = None
     _pivoting_failed = False
 
@@ -44,7 +46,9 @@ class Quadratic(ABC):
     def improve(self, coef: Array, alpha: float, rtol: float, atol: float = 0.0) -> bool:
         """One round on `coef`, in place. Returns whether ``gap <= rtol * objective + atol``."""
         descent, done = self.descent, False
-        if self.n_stalls >= MAX_STALLS and self._can_pivot():
+        if alpha != self._alpha and descent.penalty.l2.any():  # the Hessian has changed
+            self._alpha, self._earlier_stalls, self._pivots = alpha, self.n_stalls, None
+        if self._should_pivot():
             done = self._pivot(coef, alpha, rtol, atol)
         done = done or descent.descend(coef, alpha, self._epochs_per_round(), rtol, atol)
         if not done:
@@ -60,25 +64,35 @@ class Quadratic(ABC):
     ) -> bool:
         return any(self.improve(coef, alpha, rtol, atol) for _ in range(max_rounds))
 
-    def _can_pivot(self) -> bool:
+    def _should_pivot(self) -> bool:
         penalty = self.descent.penalty
-        is_lasso = not (penalty.positive or penalty.l2.any())
-        return is_lasso and len(penalty.l1) <= MAX_FACTORISED and not self._pivoting_failed
+        if penalty.positive or len(penalty.l1) > MAX_FACTORISED or self._pivoting_failed:
+            return False
+        if penalty.l2.any():
+            return self.n_stalls - self._earlier_stalls >= MAX_STALLS_WITH_L2
+        return self.n_stalls >= MAX_STALLS
 
     def _pivot(self, coef: Array, alpha: float, rtol: float, atol: float) -> bool:
         descent = self.descent
-        self._pivots = self._pivots or ActiveSet(self._gram_of(np.arange(len(coef))))
+        l1, l2 = alpha * descent.penalty.l1, alpha * descent.penalty.l2
         descent.descend(coef, alpha, 0, 0, 0)
         before = descent.objective
-        found = self._pivots.minimise(coef, -descent.correlations, alpha * descent.penalty.l1)
-        done = descent.descend(found, alpha, 0, rtol, atol)
-        if not (
-            done or descent.objective <= before
-        ):  # the columns depend on one another too nearly
-            self._pivoting_failed = True
-            return False
-        coef[:] = found
-        return done
+        # Dependent columns among the nonzeros can spoil the factor. From zero they never meet.
+        for start in coef, np.zeros_like(coef):
+            if start is not coef:
+                descent.descend(start, alpha, 0, 0, 0)
+            if self._pivots is None:
+                hessian = self._gram_of(np.arange(len(coef)))
+                hessian[np.diag_indices_from(hessian)] += l2
+                self._pivots = ActiveSet(hessian)
+            found = self._pivots.minimise(start, l2 * start - descent.correlations, l1)
+            done = descent.descend(found, alpha, 0, rtol, atol)
+            if done or descent.objective <= before:
+                coef[:] = found
+                return done
+            self._pivots = None
+        self._pivoting_failed = True
+        return False
 
     @abstractmethod
     def _gram_of(self, chosen: Array) -> Array:

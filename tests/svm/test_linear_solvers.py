@@ -6,14 +6,16 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fastml._data.rows import Block
 from fastml._ext.barrier import Hinges
 from fastml._ext.dual import DualDescent
 from fastml._solvers.linear_svm.columns import improve_by_columns
+from fastml._solvers.linear_svm.driver import _suits_newton
 from fastml._solvers.linear_svm.interior import interior_point
 from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
 from fastml._solvers.linear_svm.row_space import rotate
 from fastml._solvers.linear_svm.working_set import improve, working_set_size
-from fastml._solvers.objective import LinearFit
+from fastml._solvers.objective import LinearFit, Loss, Objective, Penalty
 from tests.support.linear import labelled
 
 storages = pytest.mark.parametrize("hold", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
@@ -156,3 +158,11 @@ def test_the_span_of_the_rows_keeps_scores_and_lengths(hold, free, flaw, rng):
     np.testing.assert_allclose(X @ w.T + intercept, Z @ v.T + b, atol=1e-7)
     np.testing.assert_allclose(w @ w.T, v @ v.T)
     assert Z.shape[1] == np.linalg.matrix_rank(X - free * X[0])
+
+
+def test_enough_large_columns_to_separate_the_rows_rule_out_newton(rng):
+    X, y = rng.normal(size=(30, 100)), np.arange(30) % 2
+    objective = Objective(Loss("squared_hinge"), Penalty(l1=1.0), scale=0.1, mean=False)
+    assert _suits_newton(Block(X, y), objective)
+    X[:, :30] *= 1000
+    assert not _suits_newton(Block(X, y), objective)

@@ -86,7 +86,8 @@ def _suits_newton(block: Block, objective: Objective) -> bool:
     # Wide rows can be separated, and will be if even a column of noise pulls hard at its weight.
     total_cost = objective.scale * (n if block.weight is None else block.weight.sum())
     squares = block_moments(Block(X), "diagonal").scatter
-    typical = np.median(squares[squares > 0]) if squares.any() else 0.0
+    largest = np.sort(squares[squares > 0])[-n:]  # as many as there are rows will do it
+    typical = np.median(largest) if len(largest) else 0.0
     return bool(total_cost / n * math.sqrt(typical) < SEPARATING_PULL)
 
 

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# cython-lint and auditwheel call other programs of the environment by name.
+export PATH := $(BIN):$(PATH)
 KERNELS := $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd)
 BUILD_INPUTS := pyproject.toml setup.py fastml/_ext/simd.h $(KERNELS)
 # Test processes run side by side, so idle threads must sleep, not spin.
@@ -36,7 +38,7 @@ docs: $(VENV)/.dev
 wheel: $(VENV)/.dev
 	rm -rf dist wheelhouse
 	$(BIN)/python -m build -q
-	PATH="$(BIN):$$PATH" auditwheel repair -w wheelhouse dist/*.whl
+	$(BIN)/auditwheel repair -w wheelhouse dist/*.whl
 
 test-wheel: wheel
 	PYTHON='$(PYTHON)' .ci/check-wheel wheelhouse/*.whl

@@ -248,12 +248,14 @@ cdef class Subspace:
         cdef double* line = &self.lines[i, 0]
         cdef double* move = &self.moves[i, 0]
         cdef double* trial = &self.trials[i, 0]
-        cdef double value = self.values[i], before, after, coupling, other, tan, cos, sin
+        cdef double value = self.values[i], before, after, coupling, other, tan, cos, sin, gain
         cdef double curvature = value * dot(move, move, self.split) - self._energy(move, move)
+        # Taken first: where the root leaves only one direction to move in, conjugating cancels.
+        before = dot(trial, trial, self.split)
         if curvature > 0:
             coupling = self._energy(trial, move) - value * dot(trial, move, self.split)
             add_multiple(trial, coupling / curvature, move, self.length)
-        before = dot(trial, trial, self.split)
+            before = max(before, dot(trial, trial, self.split))
         self._project_out(trial, self.length)
         after = dot(trial, trial, self.split)
         if not after > LOST * before:
@@ -270,9 +272,13 @@ cdef class Subspace:
         sin = cos * tan
         if value < other:  # the two change places
             _rotate(line, move, -sin, cos, self.length)
-            return other - value - tan * coupling
-        _rotate(line, move, cos, sin, self.length)
-        return tan * coupling
+            gain = other - value - tan * coupling
+        else:
+            _rotate(line, move, cos, sin, self.length)
+            gain = tan * coupling
+        if 4 * after < before:  # the error in its product would compound from step to step
+            memset(move, 0, 8 * self.length)
+        return gain
 
     cdef double _energy(self, const double* a, const double* b) noexcept:
         """aᵀ root diag(precisions) rootᵀ b, for two lines."""

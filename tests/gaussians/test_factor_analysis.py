@@ -239,3 +239,12 @@ def test_distributed_rows_are_never_gathered(monkeypatch):
         assert FactorAnalysis(2).fit(factors(12, 40, 2)).components_.shape == (2, 40)
         with pytest.raises(TypeError, match="Use PCA"):
             FactorAnalysis(2).fit(factors(12, 5000, 2))
+
+
+@pytest.mark.parametrize("k", [2, 3, 4, 5])
+def test_wide_copies_of_a_few_rows_are_fitted_exactly(k):
+    for seed in range(8):
+        X = np.random.default_rng(seed).normal(size=(k + 1, 150))[np.arange(40) % (k + 1)]
+        model = FactorAnalysis(k).fit(X)
+        assert model.loglike_[-1] / len(X) == pytest.approx(model.score(X), abs=1e-2)
+        assert_allclose(model.noise_variance_, 1e-12 * X.var(axis=0), rtol=1e-2)

@@ -23,7 +23,7 @@ from fastml._solvers.gaussians import (
 from fastml._solvers.moments import Moments
 from fastml._solvers.shrinkage import shrink
 from fastml._typing import Array, Data
-from fastml.discriminant_analysis._base import DiscriminantAnalysis
+from fastml.discriminant_analysis._base import DOUBLE_TOLERANCE, DiscriminantAnalysis
 
 
 class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
@@ -137,6 +137,7 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
         self._covariances = self._class_covariances(summary, rows)
         if self.reg_param:
             shrink(self._covariances, self.reg_param, 1.0)
+            self._rounding = DOUBLE_TOLERANCE  # the added variance is exact, whatever X's type
         if self.store_covariance:
             self.covariance_ = list(self._covariances.copy())
         self._covariances[summary.weight == 0] = np.eye(rows.n_features)
@@ -154,8 +155,8 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
                 if whitener is None or self._is_singular(covariance, whitener):
                     raise np.linalg.LinAlgError(
                         f"The covariance matrix of class {self.classes_[code]} is not full rank: "
-                        "it has constant or collinear columns, or too few rows. Set reg_param, "
-                        "or shrinkage."
+                        "it has constant or collinear columns, or too few rows. Set shrinkage, "
+                        "or a reg_param that is not negligible beside the columns' variances."
                     )
                 whiteners[code] = whitener
         return whiteners

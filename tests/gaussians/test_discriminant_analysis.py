@@ -154,6 +154,16 @@ def test_qda_names_a_singular_class():
         streamed.predict(X)
 
 
+def test_reg_param_mends_large_collinear_float32_columns():
+    rng = np.random.default_rng(0)
+    X, y = (1e5 * rng.normal(size=(600, 3))).astype(np.float32), np.arange(600) % 2
+    X[:, 2] = X[:, 0] + X[:, 1]
+    double = X.astype(np.float64)
+    expected = reference.QuadraticDiscriminantAnalysis(reg_param=0.1).fit(double, y)
+    found = QDA(reg_param=0.1).fit(X, y).predict_proba(double)
+    assert_allclose(found, expected.predict_proba(double), atol=1e-3)
+
+
 def test_a_number_as_qda_tol_is_absolute():
     X, y = groups(60, 2, 2)
     with pytest.raises(np.linalg.LinAlgError):

@@ -248,3 +248,14 @@ def test_wide_copies_of_a_few_rows_are_fitted_exactly(k):
         model = FactorAnalysis(k).fit(X)
         assert model.loglike_[-1] / len(X) == pytest.approx(model.score(X), abs=1e-2)
         assert_allclose(model.noise_variance_, 1e-12 * X.var(axis=0), rtol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_an_outlier_leaves_the_likelihood_no_lower_than_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    n, d, k = (int(rng.choice(sizes)) for sizes in ([50, 400], [11, 50, 100], [2, 4, 8]))
+    X = rng.normal(size=(n, 4)) @ rng.normal(size=(4, d)) + rng.normal(size=(n, d))
+    X[0] *= 1e4
+    theirs = decomposition.FactorAnalysis(k, max_iter=40).fit(X)
+    assert FactorAnalysis(k).fit(X).score(X) > theirs.score(X) - 1e-3

@@ -150,8 +150,8 @@ def _other_starts(
     """
     n_features, rng = sample.root.shape[1], np.random.default_rng(0)
 
-    def unexplained(noise: Array) -> Array:
-        return np.maximum(_unexplained(climb_from(noise)), SMALLEST_START)
+    def unexplained(noise: Array, least: float = SMALLEST_START) -> Array:
+        return np.maximum(_unexplained(climb_from(noise)), least)
 
     yield unexplained(np.ones(n_features)), True
     for _ in range(effort.random_starts):
@@ -163,5 +163,5 @@ def _other_starts(
     deviations = sample.deviations[sample.deviations > 0]
     noise = np.clip(deviations, NOISE_FLOOR**0.5, NOISE_FLOOR**-0.5) ** -2.0
     for _ in range(effort.customary_steps):
-        noise = unexplained(noise)
+        noise = unexplained(noise, NOISE_FLOOR)  # beside an outlier, all noise is a tiny share
     yield noise, effort is not THOROUGH

@@ -6,6 +6,7 @@ A new seed gives inputs that nothing was tuned to. The worst ratios are printed 
 import argparse
 import contextlib
 import math
+import sys
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -220,6 +221,7 @@ def main(arguments=None):
             threads = rng.choice([1, None])
             with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
                 about += " 1 thread" if threads else ""
+                print(subject.name, about, file=sys.stderr, flush=True)
                 results += run_cell(subject, about, *data, options.peers)
 
     print(f"{'fastest':>8} {'sklearn':>8} {'fastml ms':>10}")

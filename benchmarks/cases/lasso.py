@@ -39,9 +39,9 @@ def fit(name, estimator, data, share, **peers):
 
 
 def cross_validated(name, estimator, data, **params):
-    peers = {"celer": peer(f"celer.{estimator}")}
+    """celer's cross-validated classes do not run on scikit-learn 1.9, so it is no peer here."""
     path = f"linear_model.{estimator}"
-    return Case(name, path, data, params=params, loss=best_fold_error, slack=0.02, peers=peers)
+    return Case(name, path, data, params=params, loss=best_fold_error, slack=0.02)
 
 
 CASES = [

@@ -65,7 +65,9 @@ def queries(estimator: str, method: str, data, loss=None, **params) -> list[Case
 
 
 def brier_score(result, model, X, y) -> float:
-    return 1 + np.mean((result[:, 1] - (y[: len(result)] > 0)) ** 2)
+    """On new rows: on the training rows, it would reward overconfidence."""
+    X, y = (part[len(y) :] for part in signs(len(y) + 3000))
+    return 1 + np.mean((model.predict_proba(X)[:, 1] - (y > 0)) ** 2)
 
 
 CASES = [
@@ -82,7 +84,12 @@ CASES = [
     *queries("SVC", "predict", lambda size: signs(size(10_000)), disagreement),
     *queries("SVC", "decision_function", lambda size: signs(size(10_000))),
     *queries(
-        "SVC", "predict_proba", lambda size: signs(size(10_000)), brier_score, probability=True
+        "SVC",
+        "predict_proba",
+        lambda size: signs(size(10_000)),
+        brier_score,
+        probability=True,
+        random_state=0,
     ),
     *queries("SVR", "predict", lambda size: waves(size(10_000))),
 ]

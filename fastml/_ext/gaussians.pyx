@@ -10,8 +10,11 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from .links cimport ARGMAX, IDENTITY, LOG_SUM_EXP, Link, apply_link, as_link, write_rows
-from .matrix cimport as_matrix, load_panel
-from .simd cimport DOUBLE_LANES, Vec, inlined, load, muladd, round_up, splat, store, vmax
+from .matrix cimport as_matrix, load_panel, load_rows, value_bytes
+from .simd cimport (
+    DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, load, load_first, muladd, prefetch, round_up,
+    splat, store, sum_each, vmax,
+)
 from .threads cimport count_parts, part_start
 from .tiles cimport MAX_TILE_VECTORS, TILE_VECTORS, add_tile, clear_tile
 
@@ -30,14 +33,15 @@ cdef enum:
     BLOCK_VALUES = 4096
     MIN_HEIGHT = 32
     MAX_HEIGHT = 256
+    LONG_ROW = 3 * DOUBLE_LANES  # for few Gaussians, adding up lanes costs less than a panel
 
 
 cdef inline inlined _store_scores(
-    Vec[double]* squares, double factor, double offset, double* scores
+    int vectors, Vec[double]* squares, double factor, double offset, double* scores
 ) noexcept nogil:
     cdef int v
     cdef Vec[double] score
-    for v in range(TILE_VECTORS):
+    for v in range(vectors):
         score = muladd(squares[v] * splat(factor), splat(-0.5 * factor), splat(offset))
         store(scores + v * DOUBLE_LANES, vmax(score, splat(<double>-INFINITY)))  # NaN too
 
@@ -110,12 +114,12 @@ cdef void _score_full(
     DensityJob job, const double* panel, double* strip, double* scores
 ) noexcept nogil:
     cdef Vec[double] squares[MAX_TILE_VECTORS]
-    cdef intp c, d = job.X.n_cols, stride = job.stride
+    cdef intp c, d = job.X.n_cols
     for c in range(job.k):
-        _centre(panel, stride, job.means + c * d, d, strip)
+        _centre(panel, job.stride, job.means + c * d, d, strip)
         clear_tile(&squares[0], TILE_VECTORS)
         _whiten(job.whiteners + c * d * d, d, strip, False, &squares[0], NULL, 0)
-        _store_scores(&squares[0], 1, job.offsets[c], scores + c * stride)
+        _store_scores(TILE_VECTORS, &squares[0], 1, job.offsets[c], scores + c * job.score_stride)
 
 
 cdef inline inlined _score_tile(
@@ -141,8 +145,8 @@ cdef inline inlined _score_tile(
                 squares[c * TILE_VECTORS + v] = muladd(z, z, squares[c * TILE_VECTORS + v])
     for c in range(n_gaussians):
         _store_scores(
-            &squares[c * TILE_VECTORS], scales[c] if job.form == SPHERICAL else 1,
-            job.offsets[first + c], scores + (first + c) * job.stride,
+            TILE_VECTORS, &squares[c * TILE_VECTORS], scales[c] if job.form == SPHERICAL else 1,
+            job.offsets[first + c], scores + (first + c) * job.score_stride,
         )
 
 
@@ -176,13 +180,88 @@ cdef void _score_tied(
     _score_round(job, white, scores)
 
 
+cdef inline inlined _add_row_squares(
+    Vec[double]* squares, int n_gaussians, bint by_column, const double** rows, intp column, int n,
+    const double* means, const double* scales, intp d,
+) noexcept nogil:
+    """Of n columns, for a vector's worth of rows."""
+    cdef Vec[double] mean[2]
+    cdef Vec[double] scale[2]
+    cdef Vec[double] x, z
+    cdef int i, c
+    for c in range(n_gaussians):
+        mean[c] = _load_some(means + c * d + column, n)
+        if by_column:
+            scale[c] = _load_some(scales + c * d + column, n)
+    for i in range(DOUBLE_LANES):
+        x = _load_some(rows[i] + column, n)
+        for c in range(n_gaussians):
+            z = (x - mean[c]) * scale[c] if by_column else x - mean[c]
+            squares[c * DOUBLE_LANES + i] = muladd(z, z, squares[c * DOUBLE_LANES + i])
+
+
+cdef inline Vec[double] _load_some(const double* values, int n) noexcept nogil:
+    return load(values) if n == DOUBLE_LANES else load_first(values, n)
+
+
+cdef inline inlined _score_row_tile(
+    DensityJob job, int n_gaussians, intp first, bint by_column, const double** rows,
+    const char** upcoming, intp n_bytes, double* scores,
+) noexcept nogil:
+    """Fetches n_bytes from `upcoming` for each vector of columns."""
+    cdef Vec[double] squares[2 * DOUBLE_LANES]
+    cdef Vec[double] total
+    cdef intp j, offset, d = job.X.n_cols, whole = d - d % DOUBLE_LANES
+    cdef const double* means = job.means + first * d
+    cdef const double* scales = job.whiteners + first * (d if by_column else 1)
+    cdef int c
+    for c in range(n_gaussians):
+        clear_tile(&squares[c * DOUBLE_LANES], DOUBLE_LANES)
+    for j from 0 <= j < whole by DOUBLE_LANES:
+        for offset from 0 <= offset < n_bytes by 64:
+            prefetch(upcoming[0] + offset)
+        upcoming[0] += n_bytes
+        _add_row_squares(
+            &squares[0], n_gaussians, by_column, rows, j, DOUBLE_LANES, means, scales, d
+        )
+    if whole < d:
+        _add_row_squares(
+            &squares[0], n_gaussians, by_column, rows, whole, d - whole, means, scales, d
+        )
+    for c in range(n_gaussians):
+        total = sum_each(&squares[c * DOUBLE_LANES])
+        if any_nan(total - total):
+            job.non_finite = True
+        _store_scores(
+            1, &total, 1 if by_column else scales[c], job.offsets[first + c],
+            scores + (first + c) * job.score_stride,
+        )
+
+
+cdef inline inlined _score_along_rows(
+    DensityJob job, bint by_column, intp start, intp count, double* copy, double* scores
+) noexcept nogil:
+    """The next block is fetched a little at a time, so that memory and arithmetic overlap."""
+    cdef const double* rows[MAX_HEIGHT]
+    cdef intp i, first, k = job.k, row_bytes = job.X.row_stride * value_bytes(&job.X)
+    cdef const char* upcoming = job.X.data + (start + count) * row_bytes
+    cdef intp n_bytes = DOUBLE_LANES * job.X.n_cols * value_bytes(&job.X)
+    n_bytes = ceil_div(n_bytes, (k + 1) // 2 * (job.X.n_cols // DOUBLE_LANES))
+    job.point_at_rows(start, count, copy, &rows[0])
+    for i from 0 <= i < count by DOUBLE_LANES:
+        if k & 1:
+            _score_row_tile(job, 1, 0, by_column, &rows[i], &upcoming, n_bytes, scores + i)
+        for first from k % 2 <= first < k by 2:
+            _score_row_tile(job, 2, first, by_column, &rows[i], &upcoming, n_bytes, scores + i)
+
+
 cdef class DensityJob(Job):
     cdef const double* hold(self, values, tuple shape, str name) except NULL:
         values = ascontiguousarray(values, FLOAT64)
         if values.shape != shape:
             raise ValueError(f"The model's {name} have shape {values.shape}; expected {shape}.")
         self._arrays.append(values)
-        return <const double*>as_matrix(values.reshape(1, -1)).data
+        return <const double*>as_matrix(values if len(shape) == 2 else values.reshape(1, -1)).data
 
     cdef int prepare(self, X, gaussians) except -1:
         self.X, self.form, self._arrays = as_matrix(X), FORMS[gaussians.form], []
@@ -202,6 +281,10 @@ cdef class DensityJob(Job):
         self.height = min(max(BLOCK_VALUES // (d + k), <intp>MIN_HEIGHT), <intp>MAX_HEIGHT)
         self.height = min(self.height - self.height % MIN_HEIGHT, round_up(self.X.n_rows, STRIP))
         self.stride = self.height + 8  # lines a power of two apart would evict each other
+        self.score_stride, self.width = self.stride, round_up(d, DOUBLE_LANES)
+        self.along_rows = (
+            self.form <= DIAGONAL and self.X.col_stride == 1 and d >= max(<intp>LONG_ROW, 2 * k)
+        )
         cdef double triangles = k if self.form == FULL else self.form == TIED
         self.work_per_row = d + k * (4 + d / 4.0) + triangles * d * d / 16
         return 0
@@ -209,6 +292,12 @@ cdef class DensityJob(Job):
     cdef void score(self, intp start, intp count, double* panels, double* scores) noexcept nogil:
         cdef intp i, j, d = self.X.n_cols
         cdef double* work = panels + d * self.stride
+        if self.along_rows:
+            if self.form == DIAGONAL:
+                _score_along_rows(self, True, start, count, panels, scores)
+            else:
+                _score_along_rows(self, False, start, count, panels, scores)
+            return
         if not load_panel(&self.X, NULL, start, count, NULL, NULL, panels, self.stride):
             self.non_finite = True
         for i from round_up(count, DOUBLE_LANES) <= i < round_up(count, STRIP) by DOUBLE_LANES:
@@ -223,6 +312,18 @@ cdef class DensityJob(Job):
                 _score_diagonal(self, panels + i, scores + i)
             else:
                 _score_round(self, panels + i, scores + i)
+
+    cdef void point_at_rows(
+        self, intp start, intp count, double* copy, const double** rows
+    ) noexcept nogil:
+        cdef intp i, d = self.X.n_cols, step = d
+        cdef const double* first = <const double*>self.X.data + start * d
+        cdef bint packed = not self.X.single and self.X.col_stride == 1 and self.X.row_stride == d
+        if not packed or (self.X.n_rows - start - count + 1) * d < self.width:
+            load_rows(&self.X, NULL, start, count, NULL, NULL, copy, self.width)
+            first, step = copy, self.width
+        for i in range(round_up(count, DOUBLE_LANES)):
+            rows[i] = first + min(i, count - 1) * step
 
 
 cdef class _Evaluation(DensityJob):

@@ -1,46 +1,57 @@
 """One pass of EM for a Gaussian mixture: responsibilities, and the moments that they weight.
 
-Responsibilities exist for one batch of rows at a time. Few columns are summed with a row in each
-lane. More are summed along rows, so that a component can skip the rows that it has no share in.
+Responsibilities exist for one batch of rows at a time. A component that has a share in most of
+them sums them with a row in each lane. Otherwise it picks out its members, and sums along them.
 """
 
 import numpy as np
 
+from libc.string cimport memset
+
 from .gaussians cimport DensityJob
 from .gram cimport add_gram
-from .links cimport SOFTMAX, apply_link
-from .matrix cimport as_matrix, load_rows
+from .matrix cimport as_matrix
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, count_bits, inlined, intp, lane_sum, lanes_less, load,
-    muladd, round_up, splat, store, where_less,
+    DOUBLE_LANES, VECTOR_REGISTERS, Vec, ceil_div, count_bits, inlined, intp, lane_sum, lanes_less,
+    load, muladd, round_up, splat, store, sum_each, vexp, vlog, vmax, where_less,
 )
 from .threads cimport carve, count_parts, part_start
 from .tiles cimport clear_tile
+from .vectors cimport add_multiple
 
 from .checks import require_finite
-from .gram import aligned_zeros, mirror
 
 # Smaller responsibilities are dropped. All of them together are below rounding level in any
 # component that holds over a ten-thousandth of the data.
 cdef double NEGLIGIBLE = 1e-20
 
 cdef enum:
-    NARROW_PRODUCTS = 21  # up to this many second moments, a row in each lane is faster
-    PAIRS = 4  # of columns, multiplied in one sweep of the rows
-    PICK_COST = 3 * DOUBLE_LANES  # of picking out a row, in products
+    SIDE = 2 + VECTOR_REGISTERS // 16  # of a tile of products: 3 x 3 in 16 registers, 4 x 4 in 32
+    MAX_SIDE = 4
+    MAX_LANE_PRODUCTS = 24  # columns; with more, a full scatter is faster along rows
+    MAX_LANE_SUMS = 8192  # vectors, which stay in L2
     STRIP_VECTORS = 4
     GRAM_ROWS = 64  # two chunks of this many rows share L1 with the batch
     MAX_BATCH = 2048
-    # One thread clears and adds the parts' sums, so beyond a few parts each must have many rows.
-    FEW_PARTS = 16
+    # One thread adds the parts' sums, so beyond a few parts each must have many rows.
+    FEW_PARTS = 8
     PART_ROWS = 4096
     SLOW_BATCH = 10_000_000  # work of a few milliseconds, so worth interrupting
 
 
 # Where one component's sums are. Products are a line of `width` values, or n_cols such lines.
+# Sums in lanes have the same layout, with a vector in place of each value.
 cdef struct Sums:
     double* first
     double* products
+
+
+# A batch with a row in each lane, and one component's shares in it.
+cdef struct Panel:
+    const double* columns
+    intp stride
+    intp count
+    const double* shares
 
 
 # The rows of a batch that a component has a share in.
@@ -50,47 +61,88 @@ cdef struct Members:
     double* shares
 
 
-cdef inline inlined _add_pairs(
-    int n, double* first, double* products, const double* columns, const double* centre, intp own,
-    intp stride, const double* shares, intp count,
+# Which products of some columns with some others a tile holds.
+cdef enum Tile:
+    SQUARES
+    TRIANGLE
+    RECTANGLE
+
+
+cdef inline inlined _add_vector(double* sums, intp index, Vec[double] v) noexcept nogil:
+    store(sums + index * DOUBLE_LANES, load(sums + index * DOUBLE_LANES) + v)
+
+
+cdef inline inlined _add_tile(
+    Tile tile, int n, intp top, intp left, Sums sums, Panel panel, const double* centre, intp width
 ) noexcept nogil:
-    """Sum column `own`, and its products with the first n columns."""
-    cdef Vec[double] sums[PAIRS]
-    cdef Vec[double] weighted, deviation, total = splat(0.0)
+    """Products of the n columns from `top` with those from `left`; on the diagonal, sums too."""
+    cdef Vec[double] products[MAX_SIDE * MAX_SIDE]
+    cdef Vec[double] first[MAX_SIDE]
+    cdef Vec[double] deviations[MAX_SIDE]
+    cdef Vec[double] weighted
+    cdef const double* own = panel.columns + top * panel.stride
+    cdef const double* others = panel.columns + left * panel.stride
     cdef intp row
-    cdef int j
-    clear_tile(&sums[0], n)
-    for row from 0 <= row < count by DOUBLE_LANES:
-        weighted = load(shares + row) * (load(columns + own * stride + row) - splat(centre[own]))
-        total = total + weighted
-        for j in range(n):
-            deviation = load(columns + j * stride + row) - splat(centre[j])
-            sums[j] = muladd(weighted, deviation, sums[j])
-    first[0] = lane_sum(total)
-    for j in range(n):
-        products[j] += lane_sum(sums[j])
-
-
-cdef void _add_narrow(
-    Sums sums, const double* panel, intp stride, const double* centre, intp d, intp width,
-    bint full, const double* shares, intp count,
-) noexcept nogil:
-    cdef const double* columns
-    cdef double* out
-    cdef double total
-    cdef intp i, j
-    for i in range(d):
-        for j from (0 if full else i) <= j <= i by PAIRS:
-            columns, out = panel + j * stride, sums.products + (i * width if full else 0) + j
-            if i == j:
-                _add_pairs(1, &total, out, columns, centre + j, 0, stride, shares, count)
-            elif i == j + 1:
-                _add_pairs(2, &total, out, columns, centre + j, 1, stride, shares, count)
-            elif i == j + 2:
-                _add_pairs(3, &total, out, columns, centre + j, 2, stride, shares, count)
+    cdef int i, j
+    for i in range(n):
+        first[i] = splat(0.0)
+        clear_tile(&products[i * SIDE], SIDE)
+    for row from 0 <= row < panel.count by DOUBLE_LANES:
+        for j in range(SIDE if tile == RECTANGLE else n):
+            deviations[j] = load(others + j * panel.stride + row) - splat(centre[left + j])
+        for i in range(n):
+            if tile == RECTANGLE:
+                weighted = load(own + i * panel.stride + row) - splat(centre[top + i])
             else:
-                _add_pairs(PAIRS, &total, out, columns, centre + j, i - j, stride, shares, count)
-        sums.first[i] += total
+                weighted = deviations[i]
+            weighted = weighted * load(panel.shares + row)
+            first[i] = first[i] + weighted
+            for j in range(SIDE):
+                if tile == RECTANGLE or j == i or (tile == TRIANGLE and j < i):
+                    products[i * SIDE + j] = muladd(weighted, deviations[j], products[i * SIDE + j])
+    for i in range(n):
+        if tile != RECTANGLE:
+            _add_vector(sums.first, top + i, first[i])
+        for j in range(SIDE):
+            if tile == RECTANGLE or j == i or (tile == TRIANGLE and j < i):
+                _add_vector(sums.products, (top + i) * width + left + j, products[i * SIDE + j])
+
+
+cdef inline inlined _add_band(
+    int n, intp top, bint full, Sums sums, Panel panel, const double* centre, intp width
+) noexcept nogil:
+    cdef intp left
+    if full:
+        for left from 0 <= left < top by SIDE:
+            _add_tile(RECTANGLE, n, top, left, sums, panel, centre, width)
+        _add_tile(TRIANGLE, n, top, top, sums, panel, centre, width)
+    else:
+        _add_tile(SQUARES, n, top, top, sums, panel, centre, 0)
+
+
+cdef void _add_in_lanes(
+    bint full, Sums sums, Panel panel, const double* centre, intp d, intp width
+) noexcept nogil:
+    cdef intp top
+    for top from 0 <= top < d by SIDE:
+        if d - top >= SIDE:
+            _add_band(SIDE, top, full, sums, panel, centre, width)
+        elif d - top == 3:
+            _add_band(3, top, full, sums, panel, centre, width)
+        elif d - top == 2:
+            _add_band(2, top, full, sums, panel, centre, width)
+        else:
+            _add_band(1, top, full, sums, panel, centre, width)
+
+
+cdef void _fold_lanes(const double* lanes, double* sums, intp count) noexcept nogil:
+    cdef Vec[double] square[DOUBLE_LANES]
+    cdef intp i
+    cdef int j
+    for i from 0 <= i < count by DOUBLE_LANES:
+        for j in range(DOUBLE_LANES):
+            square[j] = load(lanes + (i + j) * DOUBLE_LANES)
+        _add_vector(sums + i, 0, sum_each(&square[0]))
 
 
 cdef inline inlined _add_strip(
@@ -122,10 +174,9 @@ cdef inline inlined _add_strip(
             else:
                 squares[v] = muladd(scaled, deviation, squares[v])
     for v in range(vectors):
-        j = column + v * DOUBLE_LANES
-        store(sums.first + j, load(sums.first + j) + first[v])
+        _add_vector(sums.first + column, v, first[v])
         if not full:
-            store(sums.products + j, load(sums.products + j) + squares[v])
+            _add_vector(sums.products + column, v, squares[v])
 
 
 cdef inline inlined _add_strips(
@@ -164,16 +215,11 @@ cdef void _add_products(
         remaining -= members.count
 
 
-cdef Members _find_members(Members batch, const double** found, double dense) noexcept nogil:
-    """Move the non-zero shares to the front, unless they are over the `dense` part of them all."""
+cdef Members _find_members(Members batch, const double** found) noexcept nogil:
+    """Move the non-zero shares to the front."""
     cdef intp i, row, n_found = 0
     cdef double* shares = batch.shares
     cdef double share
-    for i from 0 <= i < batch.count by DOUBLE_LANES:
-        n_found += count_bits(lanes_less(splat(0.0), load(shares + i)))
-    if n_found > dense * batch.count:
-        return batch
-    n_found = 0
     for i from 0 <= i < batch.count by DOUBLE_LANES:
         if lanes_less(splat(0.0), load(shares + i)):
             for row in range(i, i + DOUBLE_LANES):  # a branch here would be unpredictable
@@ -183,135 +229,200 @@ cdef Members _find_members(Members batch, const double** found, double dense) no
     return Members(n_found, found, shares)
 
 
+cdef double _exponentiate(
+    double* scores, intp k, intp stride, intp count, const double* weights, double* factors
+) noexcept nogil:
+    """Returns the log-likelihood. A row's shares are then its scores times its factor."""
+    cdef Vec[double] top, total, odds, weight, zero = splat(0.0), log_likelihood = zero
+    cdef double* tops = factors + stride
+    cdef intp i, c
+    for i from 0 <= i < count by DOUBLE_LANES:
+        top, total = load(scores + i), zero
+        for c in range(1, k):
+            top = vmax(load(scores + c * stride + i), top)
+        for c in range(k):
+            odds = vexp(load(scores + c * stride + i) - top)
+            store(scores + c * stride + i, odds)
+            total = total + odds
+        store(tops + i, top)
+        store(factors + i, total)
+    for i from 0 <= i < count by DOUBLE_LANES:  # apart, more of these long chains overlap
+        weight, total = load(weights + i), load(factors + i)
+        top = weight * (load(tops + i) + vlog(total))
+        log_likelihood = log_likelihood + where_less(zero, weight, top, zero)
+        store(factors + i, weight / total)
+    return lane_sum(log_likelihood)
+
+
+cdef intp _share_out(
+    double* scores, const double* factors, intp count, double* total
+) noexcept nogil:
+    """Turn a component's scores into shares, and add those to `total`. Counts the members."""
+    cdef Vec[double] odds, share, zero = splat(0.0), shares = zero, cut = splat(NEGLIGIBLE)
+    cdef intp i, n_members = 0
+    for i from 0 <= i < count by DOUBLE_LANES:
+        odds = load(scores + i)
+        share = where_less(cut, odds, odds * load(factors + i), zero)
+        store(scores + i, share)
+        shares = shares + share
+        n_members += count_bits(lanes_less(zero, share))
+    total[0] += lane_sum(shares)
+    return n_members
+
+
+# One thread's scratch.
+cdef struct Work:
+    double* panels
+    double* shares  # (k + 3, score_stride): the shares, the rows' weights, and two spare lines
+    double* lanes
+    double* copy  # (batch, width)
+    const double** rows  # (2, batch): all rows, then a component's members
+    double* chunks  # (2, GRAM_ROWS, width)
+
+
 cdef class _Expectation(DensityJob):
     cdef const double* weights
-    cdef const double* centres  # (k, width)
-    cdef double* summaries  # (parts, k, lines, width): total, first moments, then products
-    cdef double* log_likelihoods
-    cdef intp n_parts, batch, width, lines
-    cdef bint full, narrow, slow
+    cdef double* centres  # (k, width)
+    cdef double* summaries  # (parts, size)
+    # A summary has lines of `width` values: for each component its total, its first moments and
+    # its products, and last the log-likelihood.
+    cdef intp n_parts, batch, lines, size
+    cdef bint full, has_lanes, slow
+    cdef double lanes_above, all_above  # shares of a batch that members must exceed
+
+    cdef intp lay_out(self, Work* work, char* scratch) noexcept nogil:
+        """Returns the number of bytes used."""
+        cdef char* free = scratch
+        work.panels = <double*>carve(&free, 8 * 3 * self.X.n_cols * self.stride)
+        work.shares = <double*>carve(&free, 8 * (self.k + 3) * self.score_stride)
+        work.lanes = <double*>carve(&free, 8 * self.has_lanes * self.size * DOUBLE_LANES)
+        work.copy = <double*>carve(&free, 8 * self.batch * self.width)
+        work.rows = <const double**>carve(&free, 8 * 2 * self.batch)
+        work.chunks = <double*>carve(&free, 8 * 2 * self.full * GRAM_ROWS * self.width)
+        return free - scratch
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
-        cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
+        cdef intp i, count, start = part_start(self.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
-        cdef double* summary = self.summaries + part * self.k * self.lines * self.width
-        cdef double* shares = <double*>carve(&scratch, 8 * self.k * self.batch)
-        cdef double* work = <double*>scratch
-        cdef double log_likelihood = 0
-        cdef intp i, count
+        cdef double* summary = self.summaries + part * self.size
+        cdef Work work
+        self.lay_out(&work, scratch)
+        memset(summary, 0, 8 * self.size)
+        memset(work.lanes, 0, 8 * self.has_lanes * self.size * DOUBLE_LANES)
         while start < stop:
             count = min(self.batch, stop - start)
             for i from 0 <= i < count by self.height:
                 if self.slow and self.interrupted():
                     return
-                log_likelihood += self.share_out(
-                    start + i, min(self.height, count - i), work, shares + i, summary
-                )
-            self.accumulate(start, count, work, shares, summary)
+                self.score(start + i, min(self.height, count - i), work.panels, work.shares + i)
+            self.accumulate(start, count, work, summary)
             start += count
             if start < stop and self.interrupted():
                 return
-        self.log_likelihoods[part] = log_likelihood
+        _fold_lanes(work.lanes, summary, self.has_lanes * self.size)
 
-    cdef double share_out(
-        self, intp start, intp count, double* panels, double* shares, double* summary
-    ) noexcept nogil:
-        """Split each row's weight among the components. Returns the rows' log-likelihood."""
-        cdef intp i, c, stride = self.stride, batch = self.batch
-        cdef double* levels = panels + 3 * self.X.n_cols * stride
-        cdef double* weights = levels + stride
-        cdef double* scores = weights + stride
-        cdef Vec[double] share, total, zero = splat(0.0), cut = splat(NEGLIGIBLE)
-        self.score(start, count, panels, scores)
-        apply_link(scores, self.k, stride, count, SOFTMAX, levels)
+    cdef void accumulate(self, intp start, intp count, Work work, double* summary) noexcept nogil:
+        cdef intp c, i, n_members, d = self.X.n_cols, width = self.width, stride = self.score_stride
+        cdef double* weights = work.shares + self.k * stride
+        cdef double* factors = weights + stride
+        cdef double* shares
+        cdef double* lanes
+        cdef double* total
+        cdef const double* centre
+        cdef bint has_rows = False
+        cdef Members members
         for i in range(count):
             weights[i] = self.weights[start + i] if self.weights else 1
-        store(weights + count, zero)
-        for c in range(self.k):
-            total = zero
-            for i from 0 <= i < count by DOUBLE_LANES:
-                share = load(scores + c * stride + i)
-                share = where_less(cut, share, share * load(weights + i), zero)
-                store(shares + c * batch + i, share)
-                total = total + share
-            summary[c * self.lines * self.width] += lane_sum(total)
-        total = zero
-        for i from 0 <= i < count by DOUBLE_LANES:
-            share = load(weights + i)
-            total = total + where_less(zero, share, share * load(levels + i), zero)
-        return lane_sum(total)
-
-    cdef void accumulate(
-        self, intp start, intp count, double* work, double* shares, double* summary
-    ) noexcept nogil:
-        """`work` still holds the panel of a narrow batch, which is a single block."""
-        cdef intp c, i, d = self.X.n_cols, width = self.width
-        cdef const double** rows = <const double**>(work + self.batch * width)
-        cdef const double** found = rows + self.batch
-        cdef double dense = 1 - PICK_COST / (width * (d / 2.0 if self.full else 2.0))
-        cdef const double* centre
-        cdef Members members
-        cdef Sums sums
-        if not self.narrow:
-            load_rows(&self.X, NULL, start, count, NULL, NULL, work, width)
-            for i in range(self.batch):
-                rows[i] = work + i * width
+        store(weights + count, splat(0.0))
+        summary[self.size - width] += _exponentiate(
+            work.shares, self.k, stride, count, weights, factors
+        )
         for c in range(self.k):
             if self.slow and self.interrupted():
                 return
-            sums = Sums(summary + width, summary + 2 * width)
-            centre = self.centres + c * width
-            if self.narrow:
-                _add_narrow(sums, work, self.stride, centre, d, width, self.full, shares, count)
+            shares, centre = work.shares + c * stride, self.centres + c * width
+            total = summary + c * self.lines * width
+            n_members = _share_out(shares, factors, count, total)
+            if not n_members:
+                continue
+            if self.has_lanes and n_members > self.lanes_above * count:
+                lanes = work.lanes + (c * self.lines + 1) * width * DOUBLE_LANES
+                _add_in_lanes(
+                    self.full, Sums(lanes, lanes + width * DOUBLE_LANES),
+                    Panel(work.panels, self.stride, count, shares), centre, d, width,
+                )
+                continue
+            if not has_rows:
+                self.point_at_rows(start, count, work.copy, work.rows)
+                has_rows = True
+            members = Members(count, work.rows, shares)
+            if n_members <= self.all_above * count:
+                members = _find_members(members, work.rows + self.batch)
+            if self.full:
+                _add_products(
+                    Sums(total + width, total + 2 * width), members, centre, d, width, work.chunks
+                )
             else:
-                members = _find_members(Members(count, rows, shares), found, dense)
-                if self.full:
-                    _add_products(sums, members, centre, d, width, <double*>(found + self.batch))
-                elif members.count:
-                    _add_squares(sums, members, centre, width)
-            summary += self.lines * width
-            shares += self.batch
+                _add_squares(Sums(total + width, total + 2 * width), members, centre, width)
+
+    cdef void plan(self) noexcept:
+        cdef intp d = self.X.n_cols, width = self.width
+        self.lines = 2 + (d if self.full else 1)
+        self.size = (self.k * self.lines + 1) * width
+        self.has_lanes = (
+            self.size <= MAX_LANE_SUMS and not self.along_rows
+            and not (self.full and d > MAX_LANE_PRODUCTS)
+        )
+        # A component's sums are read and written once a batch, so large sums need large batches.
+        cdef intp wanted = min(8 * d, <intp>MAX_BATCH) if self.full else 1
+        self.batch = round_up(1 if self.has_lanes else min(wanted, self.X.n_rows), self.height)
+        self.score_stride = self.batch + 8
+        # Cycles for each row.
+        cdef double picking = 1.5, in_lanes, along = max(width / DOUBLE_LANES, 4)
+        if self.full:
+            in_lanes = 0.6 * (d + 2) * (d + 1) / 2 / DOUBLE_LANES
+            along += 0.7 * d * (width / DOUBLE_LANES + 1) / 2
+        else:
+            in_lanes = 1.2 * d / DOUBLE_LANES
+        self.lanes_above = (in_lanes - picking) / along
+        self.all_above = 1 - picking / along
 
 
 def expect(X, weights, gaussians, centres, bint full):
     """The log-likelihood, and for each component Σ r, Σ r (x - c) and Σ r (x - c)(x - c)ᵀ.
 
-    r is a row's weight times its responsibility, and c the component's row of `centres`. The last
-    sum is only the diagonal unless `full`. Raises where X is not finite.
+    r is a row's weight times its responsibility, and c the component's row of `centres`. Of the
+    last sum there is the lower triangle if `full`, and otherwise only the diagonal. Raises where X
+    is not finite.
     """
     cdef _Expectation job = _Expectation.__new__(_Expectation)
     job.prepare(X, gaussians)
-    cdef intp n = job.X.n_rows, d = job.X.n_cols, k = job.k, width = round_up(d, DOUBLE_LANES)
+    cdef intp i, j, n = job.X.n_rows, d = job.X.n_cols, k = job.k, width = job.width
     if weights is not None:
         job.weights = job.hold(weights, (n,), "sample weights")
-    padded = np.zeros((k, width))
-    padded[:, :d] = centres
-    job.centres = job.hold(padded, (k, width), "means")
-
-    job.full, job.width, job.lines = full, width, 2 + (d if full else 1)
-    job.narrow = (d * (d + 1) // 2 if full else 2 * d) <= NARROW_PRODUCTS
-    # A component's sums are read and written once a batch, so large sums need large batches.
-    cdef intp wanted = min(8 * d, <intp>MAX_BATCH) if full else 128
-    job.batch = job.height if job.narrow else round_up(min(wanted, n), job.height)
-
-    cdef double work = job.work_per_row + k * job.lines * width / 16.0
+    job.full = full
+    job.plan()
+    cdef double work = job.work_per_row + job.size / 16.0
     job.slow = job.batch * work > SLOW_BATCH
-    job.n_parts = count_parts(n, work, k * job.lines * width / 4.0)
+    job.n_parts = count_parts(n, work, job.size * (1.0 if job.has_lanes else 0.25))
     job.n_parts = min(job.n_parts, max(<intp>FEW_PARTS, n // PART_ROWS))
-    parts = aligned_zeros((job.n_parts, k, job.lines, width))
-    log_likelihoods = np.zeros(job.n_parts)
-    job.summaries = <double*>as_matrix(parts.reshape(1, -1)).data
-    job.log_likelihoods = <double*>as_matrix(log_likelihoods.reshape(1, -1)).data
-    cdef intp scoring = (3 * d + 2 + k) * job.stride
-    cdef intp summing = job.batch * (width + 2) + (2 * GRAM_ROWS * width if full else 0)
-    job.run(job.n_parts, n * work, 8 * (k * job.batch + max(scoring, summing)) + 64)
+
+    memory = np.empty((1, k * width + job.n_parts * job.size + 8))
+    cdef double* base = <double*>as_matrix(memory).data
+    job.summaries = <double*>round_up(<intp>base, 64)
+    job.centres = job.summaries + job.n_parts * job.size
+    cdef const double* given = job.hold(centres, (k, d), "means")
+    for i in range(k):
+        for j in range(width):
+            job.centres[i * width + j] = given[i * d + j] if j < d else 0
+    cdef Work unused
+    job.run(job.n_parts, n * work, job.lay_out(&unused, NULL))
     if job.non_finite:
         require_finite(X)
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        summary = parts.sum(axis=0) if job.n_parts > 1 else parts[0]
+    for i in range(1, job.n_parts):
+        add_multiple(job.summaries, 1, job.summaries + i * job.size, job.size)
+    i = job.summaries - base
+    summary = memory[0, i : i + job.size - width].reshape(k, job.lines, width)
     products = summary[:, 2:, :d] if full else summary[:, 2, :d]
-    if full:
-        for square in products:
-            mirror(square)
-    return float(log_likelihoods.sum()), summary[:, 0, 0], summary[:, 1, :d], products
+    return job.summaries[job.size - width], summary[:, 0, 0], summary[:, 1, :d], products

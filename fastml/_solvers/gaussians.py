@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgejsv, dpotrf, dtrtri
 
+from fastml._ext.maximisation import log_offsets
 from fastml._solvers.blas import serial_blas
 from fastml._typing import Array
 
@@ -26,16 +27,14 @@ class Gaussians(NamedTuple):
 
 def weighted_gaussians(form: str, weights: Array, means: Array, whiteners: Array) -> Gaussians:
     """Gaussians whose densities integrate to `weights`."""
-    means, whiteners = np.asarray(means), np.asarray(whiteners)
-    if means.ndim != 2 or np.shape(weights) != means.shape[:1]:
-        raise ValueError(f"Means of shape {means.shape} do not match weights {np.shape(weights)}.")
-    n_features = means.shape[1]
+    weights, whiteners = np.asarray(weights, np.float64), np.asarray(whiteners, np.float64)
+    means = np.asarray(means)
+    if means.ndim != 2 or weights.shape != means.shape[:1]:
+        raise ValueError(f"Means of shape {means.shape} do not match weights {weights.shape}.")
     scales = whiteners.diagonal(0, -2, -1) if form in ("full", "tied") else whiteners
-    if not scales.min(initial=1) > 0:
+    scales = scales.reshape(1 if form == "tied" else len(scales), -1)
+    if (offsets := log_offsets(weights, scales, means.shape[1])) is None:
         raise ValueError(f"The model's covariances, of shape {whiteners.shape}, are not positive.")
-    with np.errstate(divide="ignore"):
-        offsets = np.log(weights) - n_features * LOG_ROOT_TWO_PI
-    offsets += n_features * np.log(scales) if form == "spherical" else np.log(scales).sum(axis=-1)
     return Gaussians(form, means, whiteners, offsets)
 
 

@@ -64,7 +64,8 @@ def test_expectation(form, size, rng):
     assert_allclose(counts, shares.sum(axis=0), atol=1e-9)
     assert_allclose(sums, np.einsum("nk,nki->ki", shares, gaps), atol=1e-9)
     pattern = "nki,nkj->kij" if form == "full" else "nki,nki->ki"
-    assert_allclose(products, np.einsum(pattern, shares[..., None] * gaps, gaps), atol=1e-9)
+    error = products - np.einsum(pattern, shares[..., None] * gaps, gaps)
+    assert_allclose(np.tril(error) if form == "full" else error, 0, atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

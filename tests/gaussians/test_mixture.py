@@ -207,6 +207,7 @@ def test_degenerate_data_gives_a_finite_model(form, start, spoil):
     assert_allclose(model.weights_.sum(), 1)
 
 
+@fixed_steps
 def test_a_small_absolute_floor_survives_collinear_data():
     X = DEGENERATE["collinear"](groups(200, 2, 2)[0])
     assert np.isfinite(GaussianMixture(3, reg_covar=1e-6, random_state=0).fit(X).score(X))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._data.rows import Block, Rows, add_each
+from fastml._ext.centring import centre, settle
 from fastml._ext.mixtures import expect
 from fastml._solvers.gaussians import Gaussians
-from fastml._solvers.mixture.model import Family, Mixture
+from fastml._solvers.mixture.model import SCATTERS, Family, Mixture
 from fastml._solvers.moments import Moments
 from fastml._solvers.progress import Progress
 from fastml._typing import Array
@@ -18,6 +19,7 @@ from fastml._typing import Array
 # Sums of squares may be this much larger than the variances that are taken from them, which
 # leaves ten digits: well clear of the default floor.
 MAX_CANCELLATION = 1e6
+ROUNDING = 1e-13  # a smaller relative change in a parameter is rounding error in the sums
 
 
 class Run(NamedTuple):
@@ -47,9 +49,13 @@ def batch_em(
     `overall` is the moments of `rows`, with a full scatter if the covariance is tied.
     """
     bounds: list[float] = []
+    settled = False
     for _ in progress.iterations(max_iter):
-        bound, summary = expectation(rows, overall, family, mixture)
-        mixture = family.maximise(summary)
+        if not settled:  # from a fixed point, which only a tiny `tol` reaches, iterations repeat
+            bound, summary = expectation(rows, overall, family, mixture)
+            previous, mixture = mixture, family.maximise(summary)
+            flat = math.isclose(bound, previous_bound, rel_tol=ROUNDING, abs_tol=ROUNDING)
+            settled = flat and _coincide(previous, mixture)
         bounds.append(bound)
         converged = abs(bound - previous_bound) < tol
         stopped = progress.report(-bound, partial(Run, mixture, bounds))
@@ -57,6 +63,20 @@ def batch_em(
             return Run(mixture, bounds, converged, stopped)
         previous_bound = bound
     return Run(mixture, bounds)
+
+
+def _coincide(old: Mixture, new: Mixture) -> bool:
+    """Whether all parameters agree to rounding, in units of each component's deviations."""
+    if SCATTERS[new.form] == "diagonal":
+        deviations, scales = np.sqrt(new.covariances).reshape(len(new.means), -1), new.covariances
+    else:
+        deviations = np.sqrt(new.covariances.diagonal(0, -2, -1))
+        scales = deviations[..., None] * deviations[..., None, :]
+    return bool(
+        (abs(new.weights - old.weights) <= ROUNDING * new.weights).all()
+        and (abs(new.means - old.means) <= ROUNDING * deviations).all()
+        and (abs(new.covariances - old.covariances) <= ROUNDING * scales).all()
+    )
 
 
 def online_step(
@@ -96,28 +116,26 @@ def _component_moments(
     """Sums are taken about the old means, and once more if a mean moves too far for that."""
     gaussians, means = mixture.gaussians, mixture.means
     for _ in range(2):
-        centres = means
         log_likelihood, counts, sums, scatter = rows.reduce(
-            _expect, gaussians, centres, full, merge=add_each
+            _expect, gaussians, means, full, merge=add_each
         )
         squares = scatter.diagonal(0, 1, 2) if full else scatter
-        if not math.isfinite(log_likelihood + squares.max()):
+        means, remainder, centred = np.array(means, np.float64), sums.copy(), squares.copy()
+        cancellation = settle(counts, means, remainder, centred)
+        if not math.isfinite(log_likelihood) or math.isnan(cancellation):
             raise ValueError(
                 "The log-likelihood overflows: rows of X are too many standard deviations from "
                 "every component. Rescale X, or start closer to it."
             )
-        step = sums / np.where(counts > 0, counts, 1)[:, None]
-        means = centres + step
-        centred = np.maximum(squares - step * sums, 0)
-        floor = family.floor(centred.sum(axis=0) / rows.total_weight)
-        if (squares / MAX_CANCELLATION <= centred + counts[:, None] * floor).all():
+        if cancellation <= MAX_CANCELLATION:
+            break
+        floored = centred + counts[:, None] * family.floor(centred, counts)
+        if (squares / MAX_CANCELLATION <= floored).all():
             break
 
     if full:
-        excess = step * np.sqrt(counts)[:, None]
-        scatter = scatter - excess[:, :, None] * excess[:, None, :]
-        np.einsum("kii->ki", scatter)[...] = centred
-    remainder = step - (means - centres)
+        scatter = scatter.copy()
+        centre(scatter, sums / np.sqrt(counts + (counts == 0))[:, None], centred)
     summary = Moments(
         counts, means, remainder, scatter if full else centred, "full" if full else "diagonal"
     )

@@ -1,10 +1,12 @@
 """A mixture's parameters, and how they follow from the moments of its components."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml._ext.maximisation import weights_and_covariances, whiten_each
 from fastml._solvers.gaussians import (
     SMALLEST_VARIANCE,
     Gaussians,
@@ -19,7 +21,7 @@ from fastml._typing import Array
 # component has collapsed.
 WITHIN_SHARE = 1e-6
 TOTAL_SHARE = 1e-18
-SMALLEST_WEIGHT = 1e-15  # keeps the logarithm of an empty component's weight finite
+FEW_COLUMNS = 128  # with more, LAPACK's blocked factorisation is faster
 # Relative ridges for a covariance that rounding has left indefinite despite its floor.
 RESCUE_RIDGES = 1e-12, 1e-9, 1e-6
 
@@ -63,47 +65,45 @@ class Family:
     reg_covar: float | None  # None for the default floor
     variances: Array  # (d,): each column's, over all rows
 
-    def floor(self, within: Array) -> Array:
-        """What to add to each column's variances, given their average over components."""
+    @cached_property
+    def least_floor(self) -> Array:
         if self.reg_covar is not None:
-            return np.full(len(within), self.reg_covar, np.float64)
+            return np.full(len(self.variances), self.reg_covar, np.float64)
         total = self.variances
         if self.form == "spherical":
-            within, total = np.full(len(within), within.mean()), total.mean()
-        floor = np.maximum(WITHIN_SHARE * within + TOTAL_SHARE * total, SMALLEST_VARIANCE)
-        return np.where(total > 0, floor, WITHIN_SHARE)
+            total = np.full(len(total), total.mean())
+        return np.where(total > 0, np.maximum(TOTAL_SHARE * total, SMALLEST_VARIANCE), WITHIN_SHARE)
+
+    def floor(self, squares: Array, counts: Array) -> Array:
+        """What to add to each column's variances, given components' squares about their means."""
+        if self.reg_covar is not None:
+            return self.least_floor
+        within = (squares if squares.ndim == 1 else squares.sum(axis=0)) / counts.sum()
+        within = within.mean() if self.form == "spherical" else within
+        return WITHIN_SHARE * within + self.least_floor
 
     def maximise(self, summary: Moments) -> Mixture:
         """The M-step. Call it under `serial_blas`."""
-        total = summary.weight.sum()
-        counts = np.where(summary.weight > 0, summary.weight, 1)
-        floor = self.floor(within_variances(summary))
-        if summary.kind == "diagonal":
-            covariances = summary.scatter / counts[:, None] + floor
-            covariances = covariances.mean(axis=1) if self.form == "spherical" else covariances
-        else:
-            covariances = summary.scatter / (
-                total if self.form == "tied" else counts[:, None, None]
-            )
-            np.einsum("...ii->...i", covariances)[...] += floor
-        weights = np.maximum(summary.weight / total, SMALLEST_WEIGHT)
+        scatter, floor = summary.scatter, self.floor(summary.squares, summary.weight)
+        n_scatters = 1 if self.form == "tied" else len(scatter)
+        weights, covariances = weights_and_covariances(
+            summary.weight, scatter.reshape(n_scatters, -1, len(floor)), floor
+        )
+        covariances = covariances.reshape(scatter.shape)
+        covariances = covariances.mean(axis=1) if self.form == "spherical" else covariances
         whiteners = self.whiten(covariances)
         return Mixture(self.form, weights, summary.mean, covariances, whiteners, floor)
 
     def whiten(self, covariances: Array) -> Array:
-        if self.form == "full":
-            return np.array([_whitener(covariance) for covariance in covariances])
-        if self.form == "tied":
-            return _whitener(covariances)
-        if not covariances.all():
-            raise _collapse_error()
-        return 1 / np.sqrt(covariances)
-
-
-def within_variances(summary: Moments) -> Array:
-    """Each column's variance about the components' own means."""
-    squares = summary.squares
-    return (squares if summary.kind == "pooled" else squares.sum(axis=0)) / summary.weight.sum()
+        if SCATTERS[self.form] == "diagonal":
+            if self.reg_covar == 0 and not covariances.all():
+                raise _collapse_error()
+            return np.reciprocal(np.sqrt(covariances))
+        d = covariances.shape[-1]
+        each = covariances.reshape(-1, d, d)
+        if d > FEW_COLUMNS or (whiteners := whiten_each(each)) is None:
+            whiteners = np.array([_whitener(covariance) for covariance in each])
+        return whiteners.reshape(covariances.shape)
 
 
 def _whitener(covariance: Array) -> Array:

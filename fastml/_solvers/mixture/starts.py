@@ -63,7 +63,7 @@ def with_precisions(mixture: Mixture, precisions: Array) -> Mixture:
 def points(family: Family, centres: Array) -> Mixture:
     """Components so narrow that the first E-step gives each row to the nearest."""
     k, d = centres.shape
-    floor = replace(family, reg_covar=None).floor(family.variances)
+    floor = replace(family, reg_covar=None).floor(family.variances, np.ones(1))
     if SCATTERS[family.form] == "diagonal":
         covariances = np.tile(floor, (k, 1)) if family.form == "diag" else np.full(k, floor[0])
     else:

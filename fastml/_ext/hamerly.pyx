@@ -9,8 +9,8 @@ from .centers cimport batch_bytes, exact_distance, list_clear_bits, prefetch_row
 from .matrix cimport load_panel, stored_value
 from .screening cimport distance_below, grown, row_term, shrunk, square_above
 from .simd cimport (
-    FLOAT_LANES, VECTOR_REGISTERS, Vec, inlined, intp, lane, lanes_less, load, lowest_bit, muladd,
-    prefetch, round_up, splat, store, vsqrt,
+    FLOAT_LANES, VECTOR_REGISTERS, Vec, ceil_div, inlined, intp, lane, lanes_less, load,
+    lowest_bit, muladd, prefetch, round_up, splat, store, vsqrt,
 )
 from .threads cimport carve
 from .tiles cimport add_tile, clear_tile
@@ -37,6 +37,8 @@ cdef struct Panel:  # each lane holds one row
     bint is_kept  # `values` lie in Hamerly.panels
     float* scores  # (width, HEIGHT): lower bounds on squared distances, without the row's term
     double* exact_row
+    const char* ahead  # what to prefetch next
+    intp pace  # bytes, for each column of a tile
     float[HEIGHT] lengths
     float[HEIGHT] winners
     float[HEIGHT] margins
@@ -154,25 +156,25 @@ cdef class Hamerly(Assignment):
     cdef void screen_dense(self, Panel* panel) noexcept nogil:
         cdef Ranking[2] rankings
         cdef Vec[float] lengths[2]
-        cdef Vec[float] values
-        cdef const float* column
         cdef intp first, j, v, k = self.k
-        cdef intp ahead = PANELS_AHEAD * HEIGHT * self.d if panel.is_kept else 0
+        # The fetching of a later panel is spread over this one's tiles, so that the two overlap.
+        panel.ahead, panel.pace = <const char*>panel.values, 0
+        if panel.is_kept:
+            panel.ahead += 4 * PANELS_AHEAD * HEIGHT * self.d
+            panel.pace = ceil_div(4 * TILE_HEIGHT, ceil_div(k, TILE_CENTERS))
         for first from 0 <= first < panel.count by TILE_HEIGHT:
             clear_tile(&lengths[0], 2)
-            for j in range(self.d):
-                for v in range(2):
-                    column = panel.values + j * HEIGHT + first + v * FLOAT_LANES
-                    prefetch(column + ahead)
-                    values = load(column)
-                    lengths[v] = muladd(values, values, lengths[v])
             rankings[0] = rankings[1] = no_ranking()
-            j = 0
+            if k > TILE_CENTERS // 2:
+                _dense_tile(self, panel, first, 0, TILE_CENTERS, rankings, &lengths[0])
+            else:
+                _dense_tile(self, panel, first, 0, TILE_CENTERS // 2, rankings, &lengths[0])
+            j = TILE_CENTERS
             while k - j > TILE_CENTERS // 2:
-                _dense_tile(self, panel, first, j, TILE_CENTERS, rankings)
+                _dense_tile(self, panel, first, j, TILE_CENTERS, rankings, NULL)
                 j += TILE_CENTERS
             if j < k:
-                _dense_tile(self, panel, first, j, TILE_CENTERS // 2, rankings)
+                _dense_tile(self, panel, first, j, TILE_CENTERS // 2, rankings, NULL)
             for v in range(2):
                 _certify(self, panel, first + v * FLOAT_LANES, rankings[v], lengths[v])
 
@@ -239,19 +241,32 @@ cdef inline intp _row_in(const Panel* panel, intp i) noexcept nogil:
 
 
 cdef inline inlined _dense_tile(
-    Hamerly job, Panel* panel, intp first, intp j, int n_centers, Ranking* rankings
+    Hamerly job, Panel* panel, intp first, intp j, int n_centers, Ranking* rankings,
+    Vec[float]* lengths,
 ) noexcept nogil:
+    """Rank centres from j on. Also sums the rows' squared `lengths`, unless that is NULL."""
     cdef Vec[float] sums[2 * TILE_CENTERS]
+    cdef Vec[float] values
+    cdef const float* packed = job.packed + j * job.stride
+    cdef const float* column = panel.values + first
+    cdef const char* ahead = panel.ahead
+    cdef intp step, stride = job.stride, pace = panel.pace
     cdef const float* terms = job.center_terms + j
     cdef const float* labels = job.float_labels + j
     cdef float* scores = panel.scores + j * HEIGHT + first
     cdef int c, v
     for c in range(n_centers):
         sums[2 * c] = sums[2 * c + 1] = splat(terms[c])
-    add_tile(
-        &sums[0], n_centers, 2, <const float*>job.packed + j * job.stride, job.stride, 1,
-        <const float*>panel.values + first, HEIGHT, job.d,
-    )
+    for step in range(job.d):
+        prefetch(ahead)
+        prefetch(ahead + 64)
+        add_tile(&sums[0], n_centers, 2, packed + step, stride, 1, column, HEIGHT, 1)
+        if lengths:
+            for v in range(2):
+                values = load(column + v * FLOAT_LANES)
+                lengths[v] = muladd(values, values, lengths[v])
+        ahead, column = ahead + pace, column + HEIGHT
+    panel.ahead = ahead
     for c in range(n_centers):
         for v in range(2):
             store(scores + c * HEIGHT + v * FLOAT_LANES, sums[2 * c + v])

@@ -13,7 +13,7 @@ from unittest import mock
 import cloudpickle
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 
 N_WORKERS, N_FEATURES, N_CLUSTERS = 2, 50, 16
 
@@ -46,6 +46,8 @@ def memory(client, options):
 
 def speed(client, options):
     X, y = client.persist(dataset(options.rows, options.rows // 8))
+    wait([X, y])
+    client.rebalance()  # a worker that happens to hold an extra chunk would slow every pass
     local, signs = X.compute(), 2 * y.compute() - 1
     start = local[:N_CLUSTERS]
     if options.library == "fastml":
@@ -74,11 +76,12 @@ def speed(client, options):
         (PCA(10, svd_solver="full"), lost_variance),
     ]:
         times = []
-        for _ in range(2):  # the first fit also imports the library in the workers
+        for _ in range(4):  # the first fit also imports the library in the workers
             began = time.perf_counter()
             model.fit(X, y)
             times.append(time.perf_counter() - began)
-        print(f"{type(model).__name__:20}{min(times):7.2f} s   loss {loss(model):.8g}", flush=True)
+        seconds = np.median(times[1:])
+        print(f"{type(model).__name__:20}{seconds:7.2f} s   loss {loss(model):.8g}", flush=True)
 
 
 def traffic(client, options):

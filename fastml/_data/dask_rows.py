@@ -11,6 +11,8 @@ import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
+from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 from distributed import get_client
 
@@ -78,7 +80,7 @@ class DaskRows(Rows):
             level = [
                 merge_group(merge, *level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)
             ]
-        return _merge_in_order(merge, *dask.compute(*level, optimize_graph=False)).content
+        return _merge_in_order(merge, *_fetch(level)).content
 
     def map(self, compute: Callable[..., Any], *args: Any) -> Any:
         pieces = Call(compute, *args).on_each(self._blocks)
@@ -104,6 +106,12 @@ def join_lazily(pieces: list[Any], lengths: list[Any], example: Any) -> Any:
         for piece, length in zip(pieces, lengths)
     ]
     return da.concatenate(chunks)
+
+
+def _fetch(parts: list[Any]) -> Any:
+    """Like ``dask.compute``, without its last task, which first gathers them on one worker."""
+    graph = HighLevelGraph.merge(*(part.dask for part in parts))
+    return get_scheduler(collections=parts)(graph, [part.key for part in parts])
 
 
 def _unwrap(pickled: bytes) -> Parcel:

@@ -210,12 +210,34 @@ cdef bint _copy_values(
     return finite
 
 
+cdef bint _gather_columns(
+    const stored* x, Lines columns, real* out, intp row_step, intp col_step
+) noexcept nogil:
+    """Picked rows of Fortran order, a column at a time, so that each is read forwards."""
+    cdef intp i, j, last = columns.count - 1
+    cdef const stored* column
+    cdef const stored* ahead
+    cdef double value, shift, scale
+    cdef bint finite = True
+    for j in range(columns.count):
+        column, ahead = x + j * columns.stride, x + min(j + 2, last) * columns.stride
+        shift = columns.shift[j] if columns.shift else 0
+        scale = columns.scale[j] if columns.scale else 1
+        for i in range(columns.length):
+            prefetch(ahead + columns.picks[i])
+            value = (column[columns.picks[i]] - shift) * scale
+            finite &= value - value == 0
+            out[i * row_step + j * col_step] = <real>value
+    return finite
+
+
 cdef bint _load(
     const Matrix* X, const intp* picks, intp start, intp count,
     const double* shift, const double* scale, real* out, intp stride, bint as_panel,
 ) noexcept nogil:
     cdef intp i, offset = 0 if picks else start * X.row_stride
     cdef intp length = count if as_panel else X.n_cols
+    cdef intp row_step = 1 if as_panel else stride, col_step = stride if as_panel else 1
     cdef intp last_vector = round_up(length, lanes(out)) - lanes(out)
     cdef bint by_rows = not X.sparse and X.col_stride == 1
     cdef bint by_columns = not X.sparse and X.row_stride == 1 and picks == NULL
@@ -231,10 +253,13 @@ cdef bint _load(
         if picks:
             lines.picks = picks + start
         by_columns = False
-    elif as_panel:
-        return _copy_values(X, picks, start, count, shift, scale, out, 1, stride)
+    elif not X.sparse and X.row_stride == 1:
+        lines = Lines(X.n_cols, count, X.col_stride, picks + start, shift, scale)
+        if X.single:
+            return _gather_columns(<const float*>X.data, lines, out, row_step, col_step)
+        return _gather_columns(<const double*>X.data, lines, out, row_step, col_step)
     else:
-        return _copy_values(X, picks, start, count, shift, scale, out, stride, 1)
+        return _copy_values(X, picks, start, count, shift, scale, out, row_step, col_step)
 
     cdef bint across = by_columns != as_panel
     if X.single:

@@ -9,6 +9,7 @@ places of 1 - a and of the loss hold the constants 1 and 1 / 2, and its second a
 """
 
 cimport cython
+from libc.math cimport fabs, sqrt
 
 from .simd cimport (
     DOUBLE_LANES, Vec, intp, keep_first, lane_min, lane_sum, load, muladd, round_up, splat,
@@ -19,45 +20,35 @@ from .gram import aligned_zeros
 
 cdef double TO_BOUNDARY = 0.995  # of the longest step that stays inside
 
-# The rows of the table. Those that take two hold a and surplus first, then 1 - a and loss.
-cdef enum:
-    SIGN = 0
-    COST = 1
-    SHORTFALL = 2
-    STIFFNESS = 3
-    EXCHANGE = 4
-    RESPONSE = 5  # 1 / (surplus * (1 - a) + loss * a)
-    DUAL = 6
-    SLACK = 8
-    DUAL_CHANGE = 10
-    SLACK_CHANGE = 12
-    AIM = 14  # the factor by which the step should multiply dual * slack
-    PLAIN = 16  # 1, or 0 for a squared hinge
-    N_ROWS = 17
+
+cdef inline (double, double) _roots(double half, double mean) noexcept nogil:
+    """Two positive numbers with this geometric mean, the second larger by twice `half`."""
+    cdef double larger = sqrt(half * half + mean * mean) + fabs(half)
+    cdef double smaller = mean * (mean / larger)
+    return (larger, smaller) if half < 0 else (smaller, larger)
 
 
 @cython.final
 cdef class Hinges:
     """A step is `linearise`, then `aim` and `respond` for each direction tried, then `move`.
 
-    The attributes are views, in which the caller sets the start. `exchange` carries forces out of
-    `aim`, and the change of each hinge's score into `respond`.
+    The line `exchange` carries forces out of `aim`, and the change of each hinge's score into
+    `respond`.
     """
-
-    cdef readonly object shortfall, dual, slack, stiffness, exchange
-    cdef double[:, ::1] table
-    cdef intp count
 
     def __init__(self, sign, cost, intp n_squared):
         """The first `n_squared` are squared."""
-        self.count = len(sign)
+        self.count, self.n_squared = len(sign), n_squared
         # An odd number of cache lines, so that the rows fall into different sets.
         self.table = padded = aligned_zeros((N_ROWS, round_up(self.count, 8) | 8))
         rows = padded[:, : self.count]
         rows[SIGN], rows[COST], rows[PLAIN, n_squared:] = sign, cost, 1
-        self.shortfall, self.stiffness = rows[SHORTFALL], rows[STIFFNESS]
-        self.exchange = rows[EXCHANGE]
-        self.dual, self.slack = rows[DUAL : DUAL + 2], rows[SLACK : SLACK + 2]
+
+    def views(self):
+        """The shortfalls, duals, slacks, stiffnesses and the exchange."""
+        rows = self.table.base[:, : self.count]
+        pairs = rows[DUAL : DUAL + 2], rows[SLACK : SLACK + 2]
+        return rows[SHORTFALL], *pairs, rows[STIFFNESS], rows[EXCHANGE]
 
     cdef inline Vec[double] get(self, int row, intp j) noexcept nogil:
         return load(&self.table[row, j])
@@ -74,7 +65,40 @@ cdef class Hinges:
         """Zero in the padding, whose arithmetic is garbage."""
         return values if j + DOUBLE_LANES <= self.count else keep_first(values, self.count - j)
 
-    def linearise(self):
+    cpdef void centre(self, double size, double cost) noexcept nogil:
+        """Go to the point on the central path that has these shortfalls.
+
+        μ is what a hinge of this cost loses at a shortfall of this size.
+        """
+        cdef double half, width, surplus, loss
+        cdef intp j
+        for j in range(self.count):
+            half, width = self.table[SHORTFALL, j] / (2 * size), cost / self.table[COST, j]
+            if j < self.n_squared:
+                surplus, loss = _roots(half, sqrt(width / 2))
+                self.table[SLACK, j], self.table[DUAL, j] = size * surplus, 2 * size * loss
+                self.table[SLACK + 1, j], self.table[DUAL + 1, j] = 0.5, 1
+            else:
+                surplus, loss = _roots(half, width)
+                surplus, loss = surplus + width, loss + width
+                self.table[SLACK, j], self.table[DUAL, j] = size * surplus, width / surplus
+                self.table[SLACK + 1, j], self.table[DUAL + 1, j] = size * loss, width / loss
+
+    cpdef void balance(self, intp count) noexcept nogil:
+        """Make the first `count` signed multipliers sum to zero, by lowering the heavier side."""
+        cdef intp j
+        cdef double[2] sides = [0, 0]
+        for j in range(count):
+            sides[self.table[SIGN, j] > 0] += self.table[COST, j] * self.table[DUAL, j]
+        cdef bint heavier = sides[1] > sides[0]
+        cdef double kept = sides[not heavier] / sides[heavier]
+        for j in range(count):
+            if (self.table[SIGN, j] > 0) == heavier:
+                if j >= self.n_squared:
+                    self.table[DUAL + 1, j] += self.table[DUAL, j] * (1 - kept)
+                self.table[DUAL, j] *= kept
+
+    cpdef (double, double) linearise(self) noexcept nogil:
         """Set `stiffness`: by how much each multiplier grows with its shortfall.
 
         Returns the sum of cost * dual * slack, which is the duality gap once no residual is left,
@@ -95,7 +119,7 @@ cdef class Hinges:
             total = total + self.real_ones(cost * self.if_plain(j, excess, excess * excess), j)
         return lane_sum(gap), lane_sum(total)
 
-    def aim(self, double mu, double correction):
+    cpdef void aim(self, double mu, double correction) noexcept nogil:
         """Put in `exchange` the signed multipliers that μ asks for, were no score to change.
 
         It allows for `correction` times the second-order error of the direction last tried.
@@ -122,7 +146,7 @@ cdef class Hinges:
             - self.get(AIM + 1, j) * self.get(SLACK + 1, j)
         )
 
-    def respond(self):
+    cpdef (double, double) respond(self) noexcept nogil:
         """Complete the direction in which the scores change by `exchange`.
 
         Returns the longest step, up to 1, that stays inside; and the second-order term of the gap.
@@ -146,7 +170,7 @@ cdef class Hinges:
                 bend = bend + self.real_ones(product * dual * slack, j)
         return -TO_BOUNDARY / lane_min(lowest), lane_sum(bend)
 
-    def move(self, double length):
+    cpdef void move(self, double length) noexcept nogil:
         """Go this far in the direction last tried."""
         cdef Vec[double] step = splat(length), one = splat(1.0), change
         cdef intp j

@@ -79,11 +79,23 @@ def test_an_l1_hinge_reaches_the_linear_programs_optimum_with_exact_zeros(n, d):
     assert np.count_nonzero(model.coef_) <= np.count_nonzero(exact.x[: 2 * d]) + 2
 
 
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("n", "d", "free"), [(200, 4, True), (20, 60, True), (20, 60, False)])
+def test_targets_that_can_be_met_exactly_get_the_shortest_weights(n, d, free, seed):
+    """The loss then vanishes at the optimum, and C magnifies any error in a score."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d)) * 30 + (0 if free else 1000)
+    y = X @ rng.normal(size=d) / 1e4
+    shortest = np.linalg.lstsq(X - free * X.mean(axis=0), y - free * y.mean())[0]
+    model = LinearSVR(C=1000, fit_intercept=free).fit(X, y)
+    assert model.objective(X, y) <= (1 + 1.1e-4) * (shortest @ shortest) / 2
+
+
 @pytest.mark.parametrize("patience", [1, 1000])
 @pytest.mark.parametrize("penalty", ["l2", "l1"])
 def test_newtons_method_may_hand_over_at_any_point(patience, penalty, monkeypatch):
     """One class is separable from the rest, and the others are not."""
-    X, y = labelled(300, 20, 3)
+    X, y = labelled(1200, 20, 3)
     X[:, 0] += 1000 + 10 * (y == 0)
     expected = LinearSVC(penalty, C=100).fit(X, y).objective(X, y)
     monkeypatch.setattr("fastml._solvers.linear_svm.driver.USUAL_ITERATIONS", patience)

@@ -11,7 +11,7 @@ from fastml._ext.barrier import Hinges
 from fastml._ext.dual import DualDescent
 from fastml._solvers.linear_svm.columns import improve_by_columns
 from fastml._solvers.linear_svm.driver import _suits_newton
-from fastml._solvers.linear_svm.interior import interior_point
+from fastml._solvers.linear_svm.interior import interior_point, interior_points
 from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
 from fastml._solvers.linear_svm.row_space import rotate
 from fastml._solvers.linear_svm.working_set import improve, working_set_size
@@ -70,14 +70,15 @@ def test_a_hinges_step_solves_its_newton_equations(n, rng):
     a, shortfall, scores = rng.uniform(0.1, 0.9, n), rng.normal(size=n), rng.normal(size=n)
     (surplus, loss), mu = rng.uniform(0.5, 1, (2, n)), 0.2
     hinges = Hinges(sign, cost, 0)
-    hinges.shortfall[:], hinges.dual[:], hinges.slack[:] = shortfall, (a, 1 - a), (surplus, loss)
+    shortfalls, duals, slacks, stiffness, exchange = hinges.views()
+    shortfalls[:], duals[:], slacks[:] = shortfall, (a, 1 - a), (surplus, loss)
     expected = cost @ (a * surplus + (1 - a) * loss), cost @ np.maximum(shortfall, 0)
     assert hinges.linearise() == pytest.approx(expected)
 
     errors = np.zeros((2, n))
     for corrected in False, True:
         hinges.aim(mu, corrected)
-        forces, hinges.exchange[:] = hinges.exchange.copy(), scores
+        forces, exchange[:] = exchange.copy(), scores
         length, bend = hinges.respond()
         systems = [[[s, x, 0], [-t, 0, 1 - x], [0, -1, 1]] for s, t, x in zip(surplus, loss, a)]
         wanted = mu / cost - [a * surplus, (1 - a) * loss] - errors
@@ -85,13 +86,13 @@ def test_a_hinges_step_solves_its_newton_equations(n, rng):
         da, d_surplus, d_loss = np.linalg.solve(systems, wanted[..., None])[..., 0].T
         errors = np.array([da * d_surplus, -da * d_loss])
         assert bend == pytest.approx(cost @ errors.sum(axis=0))
-        np.testing.assert_allclose(forces - hinges.stiffness * scores, sign * cost * (a + da))
+        np.testing.assert_allclose(forces - stiffness * scores, sign * cost * (a + da))
 
     old, change = np.array([a, 1 - a, surplus, loss]), np.array([da, -da, d_surplus, d_loss])
     assert length == pytest.approx(min(1, 0.995 / (-change / old).max()))
     hinges.move(length)
-    np.testing.assert_allclose(np.vstack([hinges.dual, hinges.slack]), old + length * change)
-    np.testing.assert_allclose(hinges.shortfall, shortfall - length * sign * scores)
+    np.testing.assert_allclose(np.vstack([duals, slacks]), old + length * change)
+    np.testing.assert_allclose(shortfalls, shortfall - length * sign * scores)
 
 
 def assert_solves(solve, n, d, hold=np.asarray, task="l2", C=1.0, free=True, density=0.5):
@@ -116,8 +117,47 @@ def assert_solves(solve, n, d, hold=np.asarray, task="l2", C=1.0, free=True, den
 @pytest.mark.parametrize("C", [1e-3, 1, 1e3])
 @pytest.mark.parametrize("free", [True, False])
 @pytest.mark.parametrize(("n", "d"), [(100, 5), (30, 40)])
-def test_the_interior_point_method(n, d, task, C, free):
+@pytest.mark.parametrize("small_step", [0, np.inf], ids=["large", "small"])
+def test_the_interior_point_method(n, d, task, C, free, small_step, monkeypatch):
+    monkeypatch.setattr("fastml._solvers.linear_svm.design.SMALL_STEP", small_step)
     assert_solves(lambda *args: [interior_point(*args)], n, d, task=task, C=C, free=free)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("d", [1, 7, 8, 9, 25, 70])
+@pytest.mark.parametrize("n", [15, 16, 129, 300])
+@pytest.mark.parametrize("task", ["l2", "squared l1", "tube"])
+def test_small_systems_take_the_steps_that_lapack_takes(n, d, task, monkeypatch):
+    small = assert_solves(improve, n, d, task=task)
+    monkeypatch.setattr("fastml._solvers.linear_svm.design.SMALL_STEP", 0)
+    expected = assert_solves(improve, n, d, task=task)
+    np.testing.assert_allclose(small.coef, expected.coef, atol=1e-7)
+
+
+@pytest.mark.kernel
+def test_problems_side_by_side_get_the_answers_that_they_get_alone():
+    X, codes = labelled(400, 12, 40)
+    X[:, 3], X[:, 5] = 7, X[:, 4]
+    problems = [Problem(X, *class_hinges(codes == k), np.ones(400)) for k in range(41)]
+    for problem, found in zip(problems, interior_points(problems, 1e-5), strict=True):
+        np.testing.assert_equal(found, interior_point(problem, 1e-5))
+        assert found.is_within(1e-5) and abs(found.coef[3]) < 1e-9
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n_squared", [0, 9])
+def test_hinges_start_on_the_central_path_and_in_balance(n_squared, rng):
+    sign, cost, shortfall = (-1.0) ** np.arange(9), rng.uniform(1, 2, 9), rng.normal(size=9)
+    hinges = Hinges(sign, cost, n_squared)
+    shortfalls, duals, slacks, *_ = hinges.views()
+    shortfalls[:] = shortfall
+    hinges.centre(1.0, 0.3)
+    (a, rest), (surplus, loss) = duals, slacks
+    np.testing.assert_allclose((a / 2 if n_squared else loss) - surplus, shortfall)
+    np.testing.assert_allclose(cost * a * surplus, 0.3)
+    hinges.balance(9)
+    assert sign * cost @ a == pytest.approx(0, abs=1e-14)
+    np.testing.assert_allclose(rest, 1 if n_squared else 1 - a)
 
 
 def test_the_interior_point_method_without_factors(monkeypatch):
@@ -161,7 +201,7 @@ def test_the_span_of_the_rows_keeps_scores_and_lengths(hold, free, flaw, rng):
 
 
 def test_enough_large_columns_to_separate_the_rows_rule_out_newton(rng):
-    X, y = rng.normal(size=(30, 100)), np.arange(30) % 2
+    X, y = rng.normal(size=(30, 400)), np.arange(30) % 2
     objective = Objective(Loss("squared_hinge"), Penalty(l1=1.0), scale=0.1, mean=False)
     assert _suits_newton(Block(X, y), objective)
     X[:, :30] *= 1000

@@ -18,10 +18,14 @@ ROUGH_TOL = 0.01  # will do while the gap is wide
 IDLE_PULL = 0.8  # a column without weight that is pulled by less may leave
 
 
+def takes_all_columns(n_rows: int, n_features: int) -> bool:
+    return n_features <= max(2 * FEWEST_ADDED, min(n_rows / 2, MAX_TAKEN_WHOLE))
+
+
 def improve_by_columns(problem: Problem, tol: float) -> Iterator[Solution]:
     """Like `improve`, for classification."""
     X, shift = problem.X, problem.shift
-    if X.shape[1] <= max(2 * FEWEST_ADDED, min(X.shape[0] / 2, MAX_TAKEN_WHOLE)):
+    if takes_all_columns(*X.shape):
         yield from improve(problem, tol)
         return
 

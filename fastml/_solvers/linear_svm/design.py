@@ -8,6 +8,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastml._data.rows import Block
+from fastml._ext.barrier_system import JITTERS, SmallSystem, System, padded_rows
 from fastml._ext.column_moments import extremes
 from fastml._ext.columnwise import rescale
 from fastml._ext.products import back_project, project
@@ -18,10 +19,9 @@ from fastml._typing import Array, Matrix
 MAX_FACTORED = 4000  # columns; beyond, a factorisation takes seconds and 128 MB
 SMALL_COPY = 1 << 22  # values, below which sparse rows are made dense
 DENSE_ENOUGH = 0.25  # share of stored values from which dense arithmetic is faster
-THREADED_SIZE = 1 << 19  # values, from which threaded products beat NumPy's
+SMALL_STEP = 4e7  # multiply-adds, below which threads would not pay within a step
 CG_ACCURACY = 1e-6
 MAX_CG_STEPS = 2000
-JITTERS = 0.0, 1e-14, 1e-11, 1e-8  # relative to the diagonal, for columns that repeat others
 
 Solve = Callable[[Array], Array]
 
@@ -33,14 +33,16 @@ class Design:
     they nor their penalties can overflow.
     """
 
-    def __init__(self, problem: Problem, disposable: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, disposable: bool = False, side_by_side: bool = False
+    ) -> None:
         """`disposable` allows the problem's X to be overwritten."""
         X = problem.X
         n, self.n_features = X.shape
         self.columns = used_columns(X)
         if sp.issparse(X):
             X = X[:, self.columns].astype(np.float64, copy=False)
-            if n * X.shape[1] < max(SMALL_COPY, X.nnz / DENSE_ENOUGH):
+            if side_by_side or n * X.shape[1] < max(SMALL_COPY, X.nnz / DENSE_ENOUGH):
                 X = X.toarray()
         self.centre = np.zeros(X.shape[1])
         if sp.issparse(X):
@@ -52,22 +54,31 @@ class Design:
             mean = block_moments(Block(X, None, problem.cost), "diagonal").mean  # also checks X
             self.centre = mean if problem.fit_intercept else self.centre
             peak = np.abs(np.subtract(extremes(X), self.centre)).max(axis=0)
+            if peak.any() and not peak.all():  # a constant column needs no weight
+                kept = np.flatnonzero(peak)
+                self.columns, self.centre, peak = self.columns[kept], self.centre[kept], peak[kept]
+                X = X.take(kept, axis=1)
             self.scale = 1 / np.maximum(peak, 1)
             X = rescale(X, self.centre, factor=self.scale, in_place=disposable)
         if problem.shift is not None:
             self.centre = self.centre - problem.shift[self.columns]
         self.Z, self.peak, self.fit_intercept = X, peak * self.scale, problem.fit_intercept
-        self.is_small = not sp.issparse(X) and X.size < THREADED_SIZE
+        is_small = side_by_side or (not sp.issparse(X) and step_work(*X.shape) < SMALL_STEP)
+        self.padded = padded_rows(X) if is_small else None
+
+    def system(self) -> System:
+        """For one path. A large one calls `scores`, `pull` and `newton_system`."""
+        if self.padded is None:
+            return System(self)
+        return SmallSystem(self.padded, len(self.Z), len(self.scale), self.fit_intercept)
 
     def scores(self, v: Array) -> Array:
         """Z @ v."""
-        return self.Z @ v if self.is_small else project(self.Z, v[None])[:, 0]
+        return project(self.Z, v[None])[:, 0]
 
     def pull(self, multipliers: Array) -> Array:
         """multipliers @ Z."""
-        return (
-            multipliers @ self.Z if self.is_small else back_project(self.Z, multipliers[:, None])[0]
-        )
+        return back_project(self.Z, multipliers[:, None])[0]
 
     def weights(self, v: Array, intercept: float) -> tuple[Array, float]:
         """The problem's weights and intercept."""
@@ -81,7 +92,7 @@ class Design:
         w = coef[self.columns]
         return w / self.scale, intercept + float(self.centre @ w)
 
-    def newton_system(self, stiffness: Array, ridge: Array) -> tuple[Solve, Array]:
+    def newton_system(self, stiffness: Array, ridge: Array) -> tuple[Solve | None, Array]:
         """A solver for diag(ridge) + Σ stiffness (z - mean)(z - mean)ᵀ, and that mean.
 
         Centring eliminates the intercept exactly, however roughly the rest is solved.
@@ -102,6 +113,11 @@ class Design:
         return lambda b: cg(operator, b, rtol=CG_ACCURACY, maxiter=MAX_CG_STEPS, M=jacobi)[0], mean
 
 
+def step_work(n_rows: int, n_features: int) -> float:
+    """Roughly the multiply-adds of a step on dense rows."""
+    return (n_rows + n_features) * (n_features + 16.0) ** 2
+
+
 def used_columns(X: Matrix) -> Array:
     """All but those of sparse X that hold nothing, and at least one."""
     if not sp.issparse(X):
@@ -109,11 +125,12 @@ def used_columns(X: Matrix) -> Array:
     return np.flatnonzero(np.bincount(X.indices)) if X.nnz else np.arange(1)
 
 
-def _cholesky_solver(matrix: Array, ridge: Array) -> Solve:
+def _cholesky_solver(matrix: Array, ridge: Array) -> Solve | None:
+    """None if rounding has left the sum indefinite."""
     diagonal = matrix.diagonal() + ridge
     for jitter in JITTERS:
         np.fill_diagonal(matrix, diagonal * (1 + jitter))
         factor, failed = dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
             return lambda b: dpotrs(factor, b, lower=True)[0]
-    raise FloatingPointError("The Newton system is not positive definite.")
+    return None

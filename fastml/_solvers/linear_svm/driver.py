@@ -18,7 +18,7 @@ from fastml._data.rows import Block, Rows
 from fastml._ext.checks import require_finite
 from fastml._solvers.blas import serial_blas
 from fastml._solvers.linear_svm.costs import NARROW
-from fastml._solvers.linear_svm.design import MAX_FACTORED
+from fastml._solvers.linear_svm.design import MAX_FACTORED, SMALL_STEP, step_work
 from fastml._solvers.linear_svm.run import Run
 from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
@@ -26,6 +26,7 @@ from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth import minimise
 
 USUAL_ITERATIONS = 20  # of Newton's method, unless the classes are all but separable
+FEW_ROWS = 40  # for each column: with fewer, classes are often all but separable
 SEPARATING_PULL = 5.0  # times the L1 penalty
 
 
@@ -79,6 +80,9 @@ def fit_linear_svm(
 def _suits_newton(block: Block, objective: Objective) -> bool:
     """Whether Newton's method should be the first to try a squared loss."""
     X, (n, d) = block.X, block.X.shape
+    is_small = step_work(n, d) < SMALL_STEP and n < FEW_ROWS * (d + 5)
+    if is_small and objective.loss.name == "squared_hinge":
+        return False
     if not objective.penalty.l1:
         return d <= (NARROW if sp.issparse(X) else max(NARROW, n / 2))
     if 4 * d < n or n > MAX_FACTORED:

@@ -7,8 +7,6 @@ import numpy as np
 from fastml._ext.products import project
 from fastml._typing import Array, Matrix
 
-ROUNDING = 16 * np.finfo(np.float64).eps
-
 
 class Solution(NamedTuple):
     coef: Array
@@ -47,15 +45,11 @@ class Problem(NamedTuple):
         losses = np.maximum(shortfalls, 0)
         return float(penalty + ((losses * losses if self.squared else losses) @ self.cost).sum())
 
-    def rounding(self, shortfalls: Array) -> float:
-        """How much of the loss may be due to rounding, which no gap can get below."""
-        slopes = 2 * np.maximum(shortfalls, 0) if self.squared else shortfalls > 0
-        return float(ROUNDING * (np.abs(self.threshold) * slopes @ self.cost).sum())
-
     def flat_solution(self) -> Solution | None:
         """Zero weights, if they incur no loss: no relative gap could certify that optimum."""
-        low = np.max(self.threshold, where=self.sign > 0, initial=-np.inf)
-        high = -np.max(self.threshold, where=self.sign < 0, initial=-np.inf)
+        upward = self.sign > 0
+        low = self.threshold[upward].max(initial=-np.inf)
+        high = -self.threshold[~upward].max(initial=-np.inf)
         if low > high or not (self.fit_intercept or low <= 0 <= high):
             return None
         ends = [end for end in (low, high) if np.isfinite(end)]
@@ -66,7 +60,7 @@ class Problem(NamedTuple):
 def class_hinges(is_positive: Array) -> tuple[Array, Array]:
     """Signs and thresholds for the hinge loss."""
     sign = 2.0 * is_positive[None] - 1
-    return sign, np.broadcast_to(1.0, sign.shape)
+    return sign, np.ones(sign.shape)
 
 
 def tube_hinges(y: Array, epsilon: float) -> tuple[Array, Array]:

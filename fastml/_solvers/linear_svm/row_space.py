@@ -7,16 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import qr, solve_triangular
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg import qr
+from scipy.linalg.lapack import dpstrf, dtrtrs
 
 from fastml._ext.column_moments import extremes
 from fastml._ext.gram import row_gram
-from fastml._ext.products import back_project
+from fastml._ext.products import back_project, project
 from fastml._solvers.linear_svm.design import used_columns
-from fastml._solvers.linear_svm.problem import ROUNDING
 from fastml._typing import Array, Matrix
 
+ROUNDING = 16 * np.finfo(np.float64).eps
 MARGIN = 0.01  # of the tolerance may be lost to rounding here
 
 Restore = Callable[[Array, Array], tuple[Array, Array]]
@@ -47,17 +47,24 @@ def _by_gram(X: Array, origin: Array, tol: float) -> tuple[Array, Callable[[Arra
     if rank == 0:
         return None
     factor, order = np.tril(factor[:, :rank]), order - 1
+    pivots, lower = order[:rank], np.asfortranarray(factor[:rank])
 
     def expand(coef: Array) -> Array:
         shares = np.zeros((len(X), len(coef)))
-        shares[order[:rank]] = solve_triangular(factor[:rank], coef.T, trans="T", lower=True)
+        shares[pivots] = dtrtrs(lower, coef.T, lower=True, trans=True)[0]
         return back_project(X, shares, origin)
+
+    def expand_and_refine(coef: Array) -> Array:
+        """Rows that lie on their corners pay C for any error in their scores."""
+        wide = expand(coef)
+        errors = lower @ coef.T - project(X, wide, None, origin)[pivots]
+        return wide + expand(dtrtrs(lower, errors, lower=True)[0].T)
 
     if rank < len(X):  # the other rows may repeat these, or differ in columns too small to show
         missed = np.abs(X[order[rank:]] - origin - expand(factor[rank:]))
         if (missed > MARGIN * tol * np.abs(np.subtract(extremes(X), origin)).max(axis=0)).any():
             return None
-    return factor[np.argsort(order)], expand
+    return factor[np.argsort(order)], expand_and_refine
 
 
 def _by_qr(X: Array) -> tuple[Array, Callable[[Array], Array]]:

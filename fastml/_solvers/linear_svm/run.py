@@ -1,7 +1,7 @@
 """Every score's best weights so far, and the methods that improve them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 import numpy as np
@@ -10,10 +10,17 @@ import scipy.sparse as sp
 from fastml._data.rows import Block, MemoryRows
 from fastml._ext.checks import require_finite
 from fastml._ext.dual import DualDescent
-from fastml._solvers.linear_svm.columns import improve_by_columns
-from fastml._solvers.linear_svm.costs import NARROW, epoch_time, interior_point_time, rotation_time
+from fastml._solvers.linear_svm.columns import improve_by_columns, takes_all_columns
+from fastml._solvers.linear_svm.costs import (
+    NARROW,
+    epochs_in,
+    interior_point_time,
+    rotation_time,
+    suits_side_by_side,
+)
 from fastml._solvers.linear_svm.design import MAX_FACTORED
-from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
+from fastml._solvers.linear_svm.interior import interior_points
+from fastml._solvers.linear_svm.problem import Problem, Solution, class_hinges, tube_hinges
 from fastml._solvers.linear_svm.row_space import Restore, rotate
 from fastml._solvers.linear_svm.working_set import improve
 from fastml._solvers.moments import block_moments
@@ -106,8 +113,7 @@ class Run:
         return np.flatnonzero(~self.solved & (self.rounds < self.max_iter) & (not self.stopped))
 
     def _epochs_in(self, time: float) -> float:
-        """How many epochs each score can run in this time for each. They share two threads."""
-        return min(time * min(len(self.solved), 2) / epoch_time(self.X), MOST_EPOCHS)
+        return min(epochs_in(time, self.X, len(self.solved)), MOST_EPOCHS)
 
     def adopt(self, fit: LinearFit) -> None:
         """Go on from this fit."""
@@ -121,7 +127,7 @@ class Run:
         """Move to the span of the rows, unless descent finishes in less time than that takes."""
         time = rotation_time(self.X)
         if time < math.inf:
-            n_epochs = self._epochs_in(time / len(self.solved))
+            n_epochs = self._epochs_in(time)
             self.descend(n_epochs if n_epochs > FEWEST_WIDE_EPOCHS else 0)
             if len(self._unsolved()):
                 X, self.restore = rotate(self.X, self.fit_intercept, self.tol)
@@ -131,7 +137,7 @@ class Run:
     def worthwhile_epochs(self) -> float:
         """For how long descent should be tried."""
         n, d = self.X.shape
-        n_epochs = self._epochs_in(interior_point_time(self.X))
+        n_epochs = self._epochs_in(interior_point_time(self.X, len(self.solved)))
         if self.squared:
             return n_epochs if d > NARROW else 0
         # How far a row at its bound moves its own score, over how far the score has to move.
@@ -197,28 +203,37 @@ class Run:
 
     def finish(self, newton: Callable[..., LinearFit]) -> None:
         """A second-order method for each score that is still unsolved."""
-        for k in self._unsolved():
-            problem = self._problem(k)
-            if not self.stopped and (not self.squared or self._is_nearly_separated(problem, k)):
-                self._follow_path(problem, k)
-            if self.squared and k in self._unsolved():
+        scores = [k for k in self._unsolved() if not self.squared or self._is_nearly_separated(k)]
+        for k, solutions in zip(scores, self._follow_paths(scores)):
+            self._record(k, solutions)
+            if self.stopped:
+                return
+        for k in self._unsolved() if self.squared else ():
+            if not self.stopped:
                 self._take_newton_steps(newton, k)
 
-    def _is_nearly_separated(self, problem: Problem, k: int) -> bool:
+    def _is_nearly_separated(self, k: int) -> bool:
         """With about as few rows in play as weights, Newton's steps trade them a few at a time."""
         d = self.X.shape[1]
-        if self.l1 and not self.rounds[k]:
+        if not self.rounds[k] and (self.l1 or d <= NARROW):
             return True
-        in_play = np.count_nonzero(problem.shortfalls(self.coef[k], self.intercept[k]) > 0)
-        return d <= MAX_FACTORED and in_play <= 2 * d
+        shortfalls = self._problem(k).shortfalls(self.coef[k], self.intercept[k])
+        return d <= MAX_FACTORED and np.count_nonzero(shortfalls > 0) <= 2 * d
 
-    def _follow_path(self, problem: Problem, k: int) -> None:
-        """The interior-point method."""
-        if self.l1:
-            solutions = improve_by_columns(problem, self.tol)
-        else:
-            start = LinearFit(self.coef[[k]], self.intercept[[k]]) if self.squared else None
-            solutions = improve(problem, self.tol, start)
+    def _follow_paths(self, scores: list[int]) -> Iterable[Iterable[Solution]]:
+        """The interior-point method's solutions for each of the scores, as they are asked for."""
+        problems = map(self._problem, scores)
+        if self.l1 and not takes_all_columns(*self.X.shape):
+            return (improve_by_columns(problem, self.tol) for problem in problems)
+        if suits_side_by_side(self.X, len(scores)):
+            return ([solution] for solution in interior_points(problems, self.tol))
+        starts = (
+            LinearFit(self.coef[[k]], self.intercept[[k]]) if self.squared and not self.l1 else None
+            for k in scores
+        )
+        return (improve(problem, self.tol, start) for problem, start in zip(problems, starts))
+
+    def _record(self, k: int, solutions: Iterable[Solution]) -> None:
         for solution in islice(solutions, self.max_iter - self.rounds[k]):
             self.rounds[k] += 1
             self.solved[k] = solution.is_within(self.tol)

@@ -1,7 +1,8 @@
 """Log densities of rows under several Gaussians.
 
-Each lane holds one row. Means are subtracted before anything is multiplied, so nothing cancels,
-however far the Gaussians lie from the origin or from each other.
+Each lane holds one row, except that long rows under few axis-aligned Gaussians are read as they
+lie. Means are subtracted before anything is multiplied, so nothing cancels, however far the
+Gaussians lie from the origin or from each other.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from .links cimport ARGMAX, IDENTITY, LOG_SUM_EXP, Link, apply_link, as_link, write_rows
-from .matrix cimport as_matrix, load_panel, load_rows, value_bytes
+from .matrix cimport as_matrix, load_panel, load_rows, stored_value, value_bytes
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, load, load_first, muladd, prefetch, round_up,
     splat, store, sum_each, vmax,
@@ -29,11 +30,12 @@ cdef enum:
     # A tile is DEPTH columns or Gaussians by STRIP rows, which leaves registers for its squares.
     DEPTH = 4
     STRIP = TILE_VECTORS * DOUBLE_LANES
-    # A block's panel and scores stay in L1 where they can.
+    # A block's panel stays in L1 where it can. Its scores, which are read in order, need not.
     BLOCK_VALUES = 4096
     MIN_HEIGHT = 32
     MAX_HEIGHT = 256
-    LONG_ROW = 3 * DOUBLE_LANES  # for few Gaussians, adding up lanes costs less than a panel
+    SHORT_ROW = DOUBLE_LANES // 2  # single values move faster than a half-empty square turns
+    LONG_ROW = 2 * DOUBLE_LANES  # for few Gaussians, adding up lanes costs less than a panel
 
 
 cdef inline inlined _store_scores(
@@ -255,6 +257,26 @@ cdef inline inlined _score_along_rows(
             _score_row_tile(job, 2, first, by_column, &rows[i], &upcoming, n_bytes, scores + i)
 
 
+cdef bint _fill_panel(
+    const Matrix* X, intp start, intp count, double* panel, intp stride
+) noexcept nogil:
+    """Returns whether every value was finite."""
+    if X.n_cols > SHORT_ROW or X.col_stride != 1 or X.row_stride == 1:
+        return load_panel(X, NULL, start, count, NULL, NULL, panel, stride)
+    cdef Matrix rows = X[0]
+    cdef Vec[double] values, poison = splat(0.0)
+    cdef intp i, j
+    for j in range(rows.n_cols):
+        for i in range(count):
+            panel[j * stride + i] = stored_value(&rows, (start + i) * rows.row_stride + j)
+        store(panel + j * stride + count, splat(0.0))
+    for j in range(rows.n_cols):
+        for i from 0 <= i < count by DOUBLE_LANES:
+            values = load(panel + j * stride + i)
+            poison = poison | (values - values)
+    return not any_nan(poison)
+
+
 cdef class DensityJob(Job):
     cdef const double* hold(self, values, tuple shape, str name) except NULL:
         values = ascontiguousarray(values, FLOAT64)
@@ -278,13 +300,14 @@ cdef class DensityJob(Job):
             self.origin = self.hold(origin, (d,), "means")
             self.means = self.hold(white, (k, d), "means")
 
-        self.height = min(max(BLOCK_VALUES // (d + k), <intp>MIN_HEIGHT), <intp>MAX_HEIGHT)
-        self.height = min(self.height - self.height % MIN_HEIGHT, round_up(self.X.n_rows, STRIP))
+        self.along_rows = (
+            self.form <= DIAGONAL and self.X.col_stride == 1 and d >= max(<intp>LONG_ROW, 4 * k)
+        )
+        self.height = max(BLOCK_VALUES // (d + k // 8), MIN_HEIGHT * (1 + self.along_rows))
+        self.height = min(self.height - self.height % MIN_HEIGHT, <intp>MAX_HEIGHT)
+        self.height = min(self.height, round_up(self.X.n_rows, STRIP))
         self.stride = self.height + 8  # lines a power of two apart would evict each other
         self.score_stride, self.width = self.stride, round_up(d, DOUBLE_LANES)
-        self.along_rows = (
-            self.form <= DIAGONAL and self.X.col_stride == 1 and d >= max(<intp>LONG_ROW, 2 * k)
-        )
         cdef double triangles = k if self.form == FULL else self.form == TIED
         self.work_per_row = d + k * (4 + d / 4.0) + triangles * d * d / 16
         return 0
@@ -298,7 +321,7 @@ cdef class DensityJob(Job):
             else:
                 _score_along_rows(self, False, start, count, panels, scores)
             return
-        if not load_panel(&self.X, NULL, start, count, NULL, NULL, panels, self.stride):
+        if not _fill_panel(&self.X, start, count, panels, self.stride):
             self.non_finite = True
         for i from round_up(count, DOUBLE_LANES) <= i < round_up(count, STRIP) by DOUBLE_LANES:
             for j in range(d):  # leftovers may be subnormal, which is slow

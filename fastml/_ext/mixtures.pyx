@@ -6,7 +6,7 @@ them sums them with a row in each lane. Otherwise it picks out its members, and 
 
 import numpy as np
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .gaussians cimport DensityJob
 from .gram cimport add_gram
@@ -28,7 +28,7 @@ cdef double NEGLIGIBLE = 1e-20
 cdef enum:
     SIDE = 2 + VECTOR_REGISTERS // 16  # of a tile of products: 3 x 3 in 16 registers, 4 x 4 in 32
     MAX_SIDE = 4
-    MAX_LANE_PRODUCTS = 24  # columns; with more, a full scatter is faster along rows
+    MAX_LANE_COLUMNS = 8 * SIDE  # with more, a full scatter is faster along rows
     MAX_LANE_SUMS = 8192  # vectors, which stay in L2
     STRIP_VECTORS = 4
     GRAM_ROWS = 64  # two chunks of this many rows share L1 with the batch
@@ -331,8 +331,11 @@ cdef class _Expectation(DensityJob):
         cdef const double* centre
         cdef bint has_rows = False
         cdef Members members
-        for i in range(count):
-            weights[i] = self.weights[start + i] if self.weights else 1
+        if self.weights:
+            memcpy(weights, self.weights + start, 8 * count)
+        else:
+            for i from 0 <= i < count by DOUBLE_LANES:
+                store(weights + i, splat(1.0))
         store(weights + count, splat(0.0))
         summary[self.size - width] += _exponentiate(
             work.shares, self.k, stride, count, weights, factors
@@ -371,7 +374,7 @@ cdef class _Expectation(DensityJob):
         self.size = (self.k * self.lines + 1) * width
         self.has_lanes = (
             self.size <= MAX_LANE_SUMS and not self.along_rows
-            and not (self.full and d > MAX_LANE_PRODUCTS)
+            and not (self.full and d > MAX_LANE_COLUMNS)
         )
         # A component's sums are read and written once a batch, so large sums need large batches.
         cdef intp wanted = min(8 * d, <intp>MAX_BATCH) if self.full else 1

@@ -13,6 +13,8 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from fastml import GaussianMixture
+from fastml._ext.mixtures import expect
+from fastml._solvers.mixture import em
 from tests.support.groups import groups
 from tests.support.protocol import estimator_checks
 from tests.support.shipping import shipping
@@ -80,6 +82,19 @@ def test_iterates_are_those_of_textbook_em(form, d, spread):
     got = model.weights_, model.means_, as_matrices(model), model.lower_bounds_
     for ours, theirs in zip(got, textbook_em(X, form, start, 5, 1e-4)):
         assert_allclose(ours, theirs, rtol=1e-9, atol=1e-10)
+
+
+@fixed_steps
+@each_form
+def test_a_fixed_point_is_not_computed_again(form, monkeypatch):
+    X, y = groups(400, 5, 3, spread=3)
+    start, passes = X[[np.argmax(y == c) for c in range(3)]], []
+    monkeypatch.setattr(em, "expect", lambda *args: passes.append(1) or expect(*args))
+    model = GaussianMixture(**given_start(form, start, reg_covar=1e-4, max_iter=90)).fit(X)
+    assert len(passes) < 60
+    got = model.weights_, model.means_, as_matrices(model), model.lower_bounds_
+    for ours, theirs in zip(got, textbook_em(X, form, start, 90, 1e-4)):
+        assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12)
 
 
 @each_form

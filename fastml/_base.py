@@ -11,7 +11,8 @@ from sklearn.utils import Tags
 
 from fastml._data.features import estimator_features
 from fastml._data.ingest import is_lazy, labelled_rows, plain_rows, regression_rows
-from fastml._data.rows import Rows
+from fastml._data.rows import Rows, stack
+from fastml._data.slices import needs_slicing, row_slices
 from fastml._data.targets import as_column, encode_labels
 from fastml._params import Rule
 from fastml._typing import Array, Data, Matrix
@@ -55,7 +56,7 @@ def fitting(method: Method) -> Method:
 
 
 def rowwise(method: Method) -> Method:
-    """Mark a method that treats each row of X alone, so that it runs lazily on Dask input."""
+    """Mark a method that treats each row of X alone, so that large X can be taken in parts."""
 
     @functools.wraps(method)
     def eager_or_lazy(self: "Estimator", X: Data, *args: Any, **kwargs: Any) -> Any:
@@ -63,6 +64,8 @@ def rowwise(method: Method) -> Method:
             from fastml._data.dask_input import apply_lazily
 
             return apply_lazily(self, method.__name__, X, args, kwargs)
+        if type(X) is not np.ndarray and needs_slicing(X):
+            return stack([method(self, np.asarray(X[i]), *args, **kwargs) for i in row_slices(X)])
         return method(self, X, *args, **kwargs)
 
     return cast(Method, eager_or_lazy)

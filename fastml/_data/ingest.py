@@ -9,6 +9,7 @@ import numpy as np
 
 from fastml._data.features import as_features, estimator_features
 from fastml._data.rows import Block, MemoryRows, Rows
+from fastml._data.slices import SlicedRows, in_floats, needs_slicing
 from fastml._data.targets import (
     as_column,
     as_targets,
@@ -86,6 +87,10 @@ def _ingest(
 
         data = [X, y if read_y else None, sample_weight]
         rows = dask_rows(estimator, data, partial(_read_block, read_y), reset, sparse)
+    elif needs_slicing(X):
+        if estimator is not None:
+            estimator_features(estimator, np.asarray(X[:1]), reset=reset, sparse=sparse)
+        rows = SlicedRows(_read_block(read_y, X, y, sample_weight), in_floats)
     else:
         if estimator is None:
             X = as_features(X, sparse=sparse)

@@ -53,14 +53,14 @@ def _received(X: Matrix, y: Any, weight: Array | None, start: int) -> Block:
 
 
 def stack(parts: list[Any]) -> Any:
-    """Join per-row results, or tuples of them, end to end."""
+    """Join per-row results, or tuples or lists of them, end to end."""
     first = parts[0]
     if first is None or len(parts) == 1:
         return first
     if isinstance(first, Block):
         return Block(*stack([(part.X, part.y, part.weight) for part in parts]))
-    if isinstance(first, tuple):
-        return tuple(stack(list(column)) for column in zip(*parts))
+    if isinstance(first, tuple | list):
+        return type(first)(stack(list(column)) for column in zip(*parts))
     return sp.vstack(parts, format="csr") if sp.issparse(first) else np.concatenate(parts)
 
 

@@ -198,7 +198,7 @@ def test_cosine_of_a_zero_row_is_zero(rng):
 def test_cosine_works_in_slices_when_a_copy_would_not_fit(rng):
     X = blobs(rng, 300, 4, 3)
     expected = KMeans(3, init=X[:3], metric="cosine").fit(X)
-    with mock.patch.multiple("fastml._solvers.kmeans.sphere", COPY_SHARE=0, SLICE_VALUES=200):
+    with mock.patch.multiple("fastml._data.slices", COPY_SHARE=0, SLICE_VALUES=200):
         model = KMeans(3, init=X[:3], metric="cosine").fit(X)
     assert_array_equal(model.labels_, expected.labels_)
     assert_allclose(model.cluster_centers_, expected.cluster_centers_)

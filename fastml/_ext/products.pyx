@@ -5,13 +5,14 @@ import numpy as np
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from .direct_scores cimport add_direct_scores, is_packed
 from .links cimport ARGMAX, IDENTITY, Link, apply_link, as_link, write_rows
 from .matrix cimport (
     Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
 )
 from .simd cimport (
-    DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, intp, lanes, load, load_first, load_wide,
-    load_wide_first, muladd, prefetch, real, round_up, splat, store, stored, sum_each, where_less,
+    DOUBLE_LANES, Vec, ceil_div, inlined, intp, lanes, load, load_first, load_wide, load_wide_first,
+    muladd, real, round_up, splat, store, stored, where_less,
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
@@ -26,9 +27,7 @@ cdef object INT64 = np.dtype(np.int64)
 cdef enum:
     PANEL_VALUES = 4096  # a panel of X stays in L1
     FEW_SCORES = 5
-    COLUMNS_AT_ONCE = 4
     COLUMN_RUN = 2048  # rows read from a column at a time, where it is read in place
-    PREFETCH_VALUES = 1024  # far enough ahead to hide the latency of memory
     STRIP_COLUMNS = 256
     LONG_STRIP_COLUMNS = 2048  # where rows are read in place: sums and shifts still fit in L1
 
@@ -38,164 +37,6 @@ cdef const double[::1] _vector(object values, intp length, str name):
     if vector.shape[0] != length:
         raise ValueError(f"Expected {length} values in {name}, got {vector.shape[0]}.")
     return vector
-
-
-cdef inline double _read(double value, const double* threshold) noexcept nogil:
-    """The value, or whether it exceeds any threshold. NaN and infinity carry over."""
-    return <int>(value > threshold[0]) + (value - value) if threshold else value
-
-
-cdef inline inlined _sparse_dots(
-    const stored* x, const int* columns, const int* starts, intp count, const double* threshold,
-    const double* w, intp step, double* scores,
-) noexcept nogil:
-    """Each row's product with one vector of weights."""
-    cdef intp i, j, end
-    cdef double even, odd
-    for i in range(count):
-        j, end, even, odd = starts[i], starts[i + 1], scores[i], 0
-        while j + 1 < end:
-            even += _read(x[j], threshold) * w[columns[j] * step]
-            odd += _read(x[j + 1], threshold) * w[columns[j + 1] * step]
-            j += 2
-        if j < end:
-            even += _read(x[j], threshold) * w[columns[j] * step]
-        scores[i] = even + odd
-
-
-cdef inline inlined _sparse_row(
-    const stored* x, const int* columns, intp length, const double* threshold, const double* w,
-    intp k, intp step, double* sums,
-) noexcept nogil:
-    """One row's products with k interleaved vectors. `sums` has room for whole pairs of vectors."""
-    cdef intp j, c
-    cdef Vec[double] value, low, high
-    cdef int n_low, n_high
-    for c from 0 <= c < k by 2 * DOUBLE_LANES:
-        n_low = min(k - c, <intp>DOUBLE_LANES)
-        n_high = min(k - c - n_low, <intp>DOUBLE_LANES)
-        low = high = splat(0.0)
-        for j in range(length):
-            value = splat(_read(x[j], threshold))
-            low = muladd(value, load_first(w + columns[j] * step + c, n_low), low)
-            if n_high:
-                high = muladd(value, load_first(w + columns[j] * step + c + n_low, n_high), high)
-        store(sums + c, low)
-        store(sums + c + DOUBLE_LANES, high)
-
-
-cdef inline inlined _sparse_scores(
-    Matrix X, const stored* x, intp start, intp count, const double* threshold, Matrix W,
-    double* scores, intp stride, double* sums,
-) noexcept nogil:
-    cdef const double* w = <const double*>W.data
-    cdef const int* starts = X.indptr + start
-    cdef intp i, c
-    if W.n_rows == 1 and W.col_stride == 1:  # a constant step saves a multiplication a value
-        _sparse_dots(x, X.indices, starts, count, threshold, w, 1, scores)
-    elif W.n_rows == 1 or W.row_stride != 1:
-        for c in range(W.n_rows):
-            _sparse_dots(
-                x, X.indices, starts, count, threshold, w + c * W.row_stride, W.col_stride,
-                scores + c * stride,
-            )
-    else:
-        for i in range(count):
-            _sparse_row(
-                x + starts[i], X.indices + starts[i], starts[i + 1] - starts[i], threshold, w,
-                W.n_rows, W.col_stride, sums,
-            )
-            for c in range(W.n_rows):
-                scores[c * stride + i] += sums[c]
-
-
-cdef void _row_scores(
-    const Matrix* X, const stored* x, intp start, intp count, const Matrix* W, double* scores,
-    intp stride,
-) noexcept nogil:
-    """Dot products along rows, read in place: for a few scores, cheaper than transposing."""
-    cdef Vec[double] sums[DOUBLE_LANES]
-    cdef const stored* rows[DOUBLE_LANES]
-    cdef Vec[double] factor
-    cdef const double* w
-    cdef int r, rest = X.n_cols % DOUBLE_LANES
-    cdef intp i, j, c, whole = X.n_cols - rest
-    cdef intp ahead = X.row_stride * round_up(ceil_div(PREFETCH_VALUES, X.n_cols), DOUBLE_LANES)
-    for i from 0 <= i < count by DOUBLE_LANES:
-        for r in range(DOUBLE_LANES):
-            rows[r] = x + (start + min(i + r, count - 1)) * X.row_stride
-        for c in range(W.n_rows):
-            w = <const double*>W.data + c * W.row_stride
-            factor = load_first(w + whole, rest)
-            for r in range(DOUBLE_LANES):
-                prefetch(rows[r] + whole + ahead)
-                sums[r] = load_wide_first(rows[r] + whole, rest) * factor
-            for j from 0 <= j < whole by DOUBLE_LANES:
-                factor = load(w + j)
-                for r in range(DOUBLE_LANES):
-                    prefetch(rows[r] + j + ahead)
-                    sums[r] = muladd(load_wide(rows[r] + j), factor, sums[r])
-            store(scores + c * stride + i, load(scores + c * stride + i) + sum_each(&sums[0]))
-
-
-cdef inline inlined _add_columns(
-    int n_columns, const stored* x, intp stride, intp count, const double* w, intp w_step,
-    double* sums,
-) noexcept nogil:
-    cdef Vec[double] factors[COLUMNS_AT_ONCE]
-    cdef Vec[double] total
-    cdef intp i, j, rest = count % DOUBLE_LANES, whole = count - rest
-    for j in range(n_columns):
-        factors[j] = splat(w[j * w_step])
-    for i from 0 <= i < whole by DOUBLE_LANES:
-        total = load(sums + i)
-        for j in range(n_columns):
-            total = muladd(load_wide(x + j * stride + i), factors[j], total)
-        store(sums + i, total)
-    if rest:
-        total = load(sums + whole)
-        for j in range(n_columns):
-            total = muladd(load_wide_first(x + j * stride + whole, rest), factors[j], total)
-        store(sums + whole, total)
-
-
-cdef void _column_scores(
-    const Matrix* X, const stored* x, intp count, const Matrix* W, double* scores, intp stride
-) noexcept nogil:
-    """Sums of columns, read in place a few at a time: long runs keep memory streaming."""
-    cdef const double* w
-    cdef intp c, j = 0, step = X.col_stride
-    cdef bint several
-    while j < X.n_cols:
-        several = j + COLUMNS_AT_ONCE <= X.n_cols
-        for c in range(W.n_rows):
-            w = <const double*>W.data + c * W.row_stride + j * W.col_stride
-            if several:
-                _add_columns(
-                    COLUMNS_AT_ONCE, x + j * step, step, count, w, W.col_stride, scores + c * stride
-                )
-            else:
-                _add_columns(1, x + j * step, step, count, w, 0, scores + c * stride)
-        j += COLUMNS_AT_ONCE if several else 1
-
-
-cdef bint _scores_in_place(
-    _Projection job, const stored* x, intp start, intp count, double* scores, double* work
-) noexcept nogil:
-    """Whether the first scores are finite: NaN or infinity in X spoils them under any weight."""
-    cdef Vec[double] poison = splat(0.0)
-    cdef intp i
-    if job.threshold:
-        _sparse_scores(job.X, x, start, count, job.threshold, job.W, scores, job.height, work)
-    elif job.X.sparse:
-        _sparse_scores(job.X, x, start, count, NULL, job.W, scores, job.height, work)
-    elif job.X.row_stride == 1:
-        _column_scores(&job.X, x + start, count, &job.W, scores, job.height)
-    else:
-        _row_scores(&job.X, x, start, count, &job.W, scores, job.height)
-    for i from 0 <= i < count by DOUBLE_LANES:
-        poison = poison | (load(scores + i) - load(scores + i))
-    return not any_nan(poison)
 
 
 cdef void _binarise(double* panel, intp d, intp height, intp count, double level) noexcept nogil:
@@ -220,7 +61,7 @@ cdef class _Projection(Job):
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         while start < stop:
-            if self.W.single:
+            if self.W.single and not self.in_place:
                 _project_rows(self, <const float*>self.W.data, start, stop, scratch)
             else:
                 _project_rows(self, <const double*>self.W.data, start, stop, scratch)
@@ -246,13 +87,15 @@ cdef void _project_rows(
         for i in range(round_up(count, lanes(w))):
             own[c * height + i] = bias
 
-    if job.in_place and job.X.single:  # only a shifted X makes `real` float
-        finite = _scores_in_place(
-            job, <const float*>job.X.data, start, count, <double*>own, <double*>work
+    if job.in_place and job.X.single:  # `real` is then double
+        finite = add_direct_scores(
+            &job.X, <const float*>job.X.data, start, count, job.threshold, &job.W, <double*>own,
+            height, <double*>work,
         )
     elif job.in_place:
-        finite = _scores_in_place(
-            job, <const double*>job.X.data, start, count, <double*>own, <double*>work
+        finite = add_direct_scores(
+            &job.X, <const double*>job.X.data, start, count, job.threshold, &job.W, <double*>own,
+            height, <double*>work,
         )
     else:
         for first from 0 <= first < job.X.n_cols by TILE_DEPTH:
@@ -300,7 +143,10 @@ def project(
     job.X, job.link = as_matrix(X), as_link(link)
     cdef intp n = job.X.n_rows, d = job.X.n_cols
     cdef bint narrow = single and shift is not None and not job.X.sparse
-    weights = np.asarray(weights, FLOAT32 if narrow else FLOAT64)
+    weights = np.asarray(weights)
+    # A few sparse rows read few of the weights, so widening all of them would be most of the work.
+    if not (job.X.sparse and threshold is None and weights.dtype == FLOAT32):
+        weights = np.asarray(weights, FLOAT32 if narrow else FLOAT64)
     job.W = as_matrix(weights)
     cdef intp k = job.W.n_rows
     if job.W.n_cols != d or k == 0:
@@ -329,9 +175,11 @@ def project(
 
     cdef bint simple = k <= FEW_SCORES and shift is None and threshold is None
     cdef bint by_columns = simple and not job.X.sparse and job.X.row_stride == 1
-    job.in_place = job.X.sparse or by_columns or (
-        simple and job.X.col_stride == job.W.col_stride == 1 and d > 2 * k
-    )
+    cdef bint by_rows = simple and job.X.col_stride == 1 and (d > 2 * k or is_packed(&job.X))
+    if by_rows and job.W.col_stride != 1:
+        weights = np.ascontiguousarray(weights)
+        job.W = as_matrix(weights)
+    job.in_place = job.X.sparse or by_columns or by_rows
     job.n_scores = 2 if k == 1 and job.link != IDENTITY else k
     if job.link == ARGMAX:
         winners = out = empty(n, INT64)
@@ -346,7 +194,8 @@ def project(
     if by_columns:
         job.height, depth = min(<intp>COLUMN_RUN, round_up(n, 16)), 0
         job.n_parts = min(job.n_parts, round_up(ceil_div(n, COLUMN_RUN), 2))
-    job.run(job.n_parts, n * work, 8 * (job.height * (job.n_scores + depth) + k + 16) + 64)
+    cdef intp workspace = 8 * (k + 16) if job.X.sparse else job.height * depth
+    job.run(job.n_parts, n * work, 8 * (job.height * job.n_scores + workspace) + 64)
     if job.non_finite:
         require_finite(X)
     return out

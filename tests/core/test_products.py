@@ -18,6 +18,8 @@ SHAPES = [
     (17, 300, 70),
     (150, 2101, 1),
     (999, 2, 3),
+    (301, 3, 1),
+    (517, 4, 5),
     (4101, 11, 5),
 ]
 
@@ -35,6 +37,8 @@ def test_products_match_numpy(rng, layout, dtype, n, d, k):
     assert_allclose(project(stored, W, bias, shift), scores, atol=1e-11)
     assert_allclose(project(stored, W, bias), X @ W.T + bias, atol=1e-11)
     assert_allclose(project(stored, np.asfortranarray(W)), X @ W.T, atol=1e-11)
+    short = W.astype(np.float32)
+    assert_allclose(project(stored, short), X @ short.T.astype(float), atol=1e-11)
     assert_allclose(project(stored, W, bias, shift, single=True), scores, atol=2e-4)
     assert_array_equal(project(stored, W, bias, shift, "argmax"), against.argmax(1))
     assert_allclose(project(stored, W, bias, shift, "softmax"), softmax(against, 1), rtol=1e-11)

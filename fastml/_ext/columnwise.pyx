@@ -18,6 +18,7 @@ cdef enum:
     # Each task writes whole huge pages of its own, so threads do not queue for the same fault.
     TASK_VALUES = 1 << 19
     MIN_PERIOD = 64  # short rows are joined to at least this many values, to fill the vectors
+    RUN_VALUES = 1024  # of rows that lie end to end, checked together and then picked from in L1
     AHEAD = 256  # values to prefetch
 
 
@@ -192,26 +193,29 @@ cdef inline bint _any_infinite(const real* x, intp n, real* copy) noexcept nogil
 
 cdef void _copy_rows(_Copy job, const real* x, real* out, intp start, intp stop) noexcept nogil:
     cdef Matrix X = job.X
-    cdef intp i, j, k = job.out.n_cols
+    cdef intp i, j, first, count, k = job.out.n_cols
+    cdef intp run = ceil_div(RUN_VALUES, X.n_cols) if X.row_stride == X.n_cols else 1
     cdef const intp* places
     cdef const double* factors
     cdef const real* row
-    cdef bint infinite = False
+    cdef bint infinite = False, whole = k == X.n_cols
     if job.kind == SCALED_VALUES:
         factors = &job.factors[0]
         for i in range(X.indptr[start], X.indptr[stop]):
             infinite |= fabs(x[i]) == INFINITY
             out[i] = <real>(x[i] * factors[X.indices[i]])
+    elif job.kind == SOME_ROWS:
+        for i in range(start, stop):
+            row, j = x + i * X.row_stride, job.places[i]
+            infinite |= _any_infinite(row, k, out + j * k if j >= 0 else NULL)
     else:
         places = &job.places[0]
-        for i in range(start, stop):
-            row = x + i * X.row_stride
-            if job.kind == SOME_ROWS and places[i] >= 0:
-                infinite |= _any_infinite(row, k, out + places[i] * k)
-            else:
-                infinite |= _any_infinite(row, X.n_cols, <real*>NULL)
-            for j in range(k if job.kind == SOME_COLUMNS else 0):
-                out[i * k + j] = row[places[j]]
+        for first from start <= first < stop by run:
+            row, count = x + first * X.row_stride, min(run, stop - first)
+            infinite |= _any_infinite(row, count * X.n_cols, out + first * k if whole else NULL)
+            for i in range(first, first if whole else first + count):
+                for j in range(k):
+                    out[i * k + j] = x[i * X.row_stride + places[j]]
     if infinite:
         job.infinite = True
 

@@ -99,7 +99,7 @@ class FixedPenaltyRegressor(SumOfSquaresRegressor, IterativeEstimator):
             if self.solver == "gd":
                 return self._descend(rows, validation, alphas, max_iter, progress)
             tol = self.tol * self._residual_per_tol
-            problem = LeastSquares(rows, len(alphas), self.fit_intercept)
+            problem = LeastSquares(rows, len(alphas), self.fit_intercept, resumable=True)
             return problem.solve(alphas, self.positive, tol, max_iter, progress)
 
         def snapshot(reported: Solution | LinearFit) -> dict[str, Any]:

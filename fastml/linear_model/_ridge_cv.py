@@ -4,7 +4,7 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
@@ -12,7 +12,8 @@ from fastml._base import fitting
 from fastml._data.rows import Block, MemoryRows
 from fastml._data.targets import as_floats
 from fastml._params import ARRAY_LIKE, BOOLEAN, CALLABLE, CV, NONE, POSITIVE, instance_of, one_of
-from fastml._solvers.least_squares.leave_one_out import leave_one_out
+from fastml._scoring import RegressorMixin
+from fastml._solvers.least_squares.leave_one_out.errors import leave_one_out
 from fastml._solvers.least_squares.problem import LeastSquares
 from fastml._typing import Array, Data
 from fastml.linear_model._least_squares import SumOfSquaresRegressor

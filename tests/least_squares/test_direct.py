@@ -250,6 +250,23 @@ def test_more_columns_of_y_than_rows_to_spare(rng, n, d, k, dependent, method):
     assert_allclose(mixed[1:], svd_ridge(X, Y[:, 1:], 1)[0], atol=1e-9)
 
 
+@pytest.mark.parametrize("alpha", [0, 2.0])
+@pytest.mark.parametrize("flaw", ["none", "correlated", "duplicate", "constant", "units", "wide"])
+def test_many_non_negative_coefficients_are_optimal(rng, alpha, flaw):
+    X, Y = noisy_plane(rng, 120 if flaw == "wide" else 400, 150, n_targets=2)
+    if flaw == "correlated":
+        X = X.cumsum(axis=1)
+    elif flaw in ("duplicate", "constant"):
+        X[:, :10] = X[:, 10:20] if flaw == "duplicate" else 3
+    elif flaw == "units":
+        X *= np.logspace(-6, 6, 150)
+    model = model_for(alpha, positive=True).fit(X, Y)
+    descent = (Y - model.predict(X)).T @ (X - X.mean(axis=0)) - alpha * model.coef_
+    allowed = 1e-9 * np.linalg.norm(Y) * np.hypot(np.linalg.norm(X, axis=0), alpha)
+    assert model.coef_.min() == 0
+    assert (np.where(model.coef_ > 0, abs(descent), descent) <= allowed).all()
+
+
 def test_more_targets_than_one_batch(rng):
     X, Y = noisy_plane(rng, 200, 3, n_targets=300)
     model = LinearRegression().fit(X, Y)

@@ -3,9 +3,11 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
 from fastml import Ridge, RidgeCV
+from fastml._solvers.least_squares.leave_one_out.tall import Spectrum
 from tests.least_squares.oracles import noisy_plane
 from tests.support.shipping import shipping
 
@@ -54,12 +56,23 @@ def test_shipped_blocks_give_the_same_score(rng):
     assert_allclose(shipped.best_score_, RidgeCV(ALPHAS).fit(X, Y, X[:, 0] ** 2).best_score_)
 
 
-@pytest.mark.parametrize("unit", [1, 1e9])
-def test_an_alphas_errors_do_not_depend_on_how_many_are_tried(rng, unit):
-    X, y = noisy_plane(rng, 60, 400)
-    X[:, 1] *= unit
+@pytest.mark.parametrize("shape", [(60, 400), (400, 60), (50, 60)])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e9, 0), (1, 1e11)])
+def test_an_alphas_errors_do_not_depend_on_how_many_are_tried(rng, shape, unit, offset):
+    X, y = noisy_plane(rng, *shape)
+    X[:, 1] = X[:, 1] * unit + offset
     few, many = (RidgeCV(ALPHAS * n, store_cv_results=True).fit(X, y, X[:, 0] ** 2) for n in (1, 4))
     assert_allclose(many.cv_results_[:, :3], few.cv_results_)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_one_hot_columns_beside_large_units_need_no_eigenvectors(rng, monkeypatch, fit_intercept):
+    X = np.c_[np.eye(30)[rng.integers(29, size=100)], 1e5 * rng.normal(2, size=100)]
+    Y, weight = rng.normal(size=(100, 2)), rng.uniform(0.5, 2, 100)
+    model = RidgeCV(fit_intercept=fit_intercept, store_cv_results=True)
+    expected = clone(model).set_params(alphas=model.alphas * 3).fit(X, Y, weight).cv_results_
+    monkeypatch.delattr(Spectrum, "of")
+    assert_allclose(model.fit(X, Y, weight).cv_results_, expected[..., :3], rtol=1e-8)
 
 
 @pytest.mark.parametrize(("n", "d"), [(900, 300), (300, 600)])

@@ -3,19 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 from scipy.linalg import lapack
 
 from fastml._data.rows import Rows
 from fastml._ext.householder import triangle
-from fastml._solvers.least_squares.columns import Columns, Solution, or_one
-from fastml._solvers.least_squares.normal import inverse_norm
+from fastml._solvers.least_squares.columns import Columns, Solution
+from fastml._solvers.least_squares.normal import CONVERTIBLE, inverse_norm
 from fastml._solvers.least_squares.rank import RowSpace, row_space
 from fastml._solvers.least_squares.residuals import refine
 from fastml._solvers.qr import QRFactor, column_norms
 from fastml._typing import Array
 
-NNLS_STEPS = 50  # for each column; the active set rarely changes more than three times as often
 SPARE_COLUMNS = 256  # more than the rows, beyond which a square triangle wastes memory
 
 
@@ -26,19 +25,28 @@ class Triangular(NamedTuple):
     upper: Array  # (rank, rank)
     targets: Array  # (rank, n_targets)
     residual_norms: Array
+    condition: float  # as in `Cholesky`
 
     @classmethod
     def of(cls, R: Array, columns: Columns, alpha: float, resolution: float) -> "Triangular":
         d = columns.n_features
         if d < len(R) < R.shape[1]:  # only the targets outnumber the rows
-            R = _upper(R)
-        space = row_space(R[:, :d], columns.noise(resolution))
-        rank = space.rank
+            R = upper_factor(R)
+        if alpha and d < 2 * len(R):  # a fair penalty makes the search for dependencies needless
+            system = cls.within(RowSpace.whole(d), R, alpha)
+            if system.condition <= CONVERTIBLE:
+                return system
+        return cls.within(row_space(R[:, :d], columns.noise(resolution)), R, alpha)
+
+    @classmethod
+    def within(cls, space: RowSpace, R: Array, alpha: float) -> "Triangular":
+        d, rank = space.n_features, space.rank
         if alpha or rank < d or len(R) <= d:
             R = np.hstack([space.reduce(R[:, :d].T).T, R[:, d:]])
-            R = _upper(np.vstack([R, np.sqrt(alpha) * np.eye(rank, R.shape[1])]))
+            R = upper_factor(np.vstack([R, np.sqrt(alpha) * np.eye(rank, R.shape[1])]))
         upper = np.asfortranarray(R[:rank, :rank])
-        return cls(space, upper, R[:rank, rank:], column_norms(R[rank:, rank:]))
+        condition = inverse_norm(upper / column_norms(upper)) if rank else 1.0
+        return cls(space, upper, R[:rank, rank:], column_norms(R[rank:, rank:]), condition)
 
     def back_substitute(self, right: Array) -> Array:
         """The coefficients whose coordinates solve upper @ coordinates = right."""
@@ -60,20 +68,7 @@ def solve_factored(
         solution = solution._replace(residual_norms=system.residual_norms, rank=rank)
     if rows is None or not rank:
         return solution
-    condition = inverse_norm(system.upper / column_norms(system.upper))
-    return refine(solution, rows, columns, alpha, system.solve, condition)
-
-
-def solve_non_negative(factor: QRFactor, columns: Columns, alpha: float) -> Solution:
-    """Lawson and Hanson's active set method, on columns of norm 1."""
-    d, R = columns.n_features, factor.R
-    if alpha:
-        R = _upper(np.vstack([R, np.sqrt(alpha) * np.eye(d, R.shape[1])]))
-    sizes = or_one(column_norms(R))
-    R = R / sizes
-    scaled = [optimize.nnls(R[:, :d], y, maxiter=NNLS_STEPS * d)[0] for y in R[:, d:].T]
-    coef = np.column_stack(scaled) * sizes[d:] / sizes[:d, None]
-    return Solution(coef, columns.intercept(coef), "nnls", factor=factor)
+    return refine(solution, rows, columns, alpha, system.solve, system.condition)
 
 
 def standard_errors(factor: QRFactor, columns: Columns, resolution: float) -> Array:
@@ -98,7 +93,7 @@ def standard_errors(factor: QRFactor, columns: Columns, resolution: float) -> Ar
     return np.append(np.hypot(columns.weight**-0.5, column_norms(root.T @ mean)), errors)
 
 
-def _upper(A: Array) -> Array:
+def upper_factor(A: Array) -> Array:
     """An upper triangular or trapezoidal matrix with the same Gram matrix."""
     if A.shape[1] > len(A) + SPARE_COLUMNS:
         return linalg.qr(A, mode="r", check_finite=False)[0]

@@ -44,6 +44,10 @@ class Cholesky(NamedTuple):
     def solve(self, right: Array) -> Array:
         return lapack.dpotrs(self.upper, right / self.sizes)[0] / self.sizes
 
+    def inverse_root(self) -> Array:
+        """The inverse of `upper`, which it overwrites."""
+        return lapack.dtrtri(self.upper, overwrite_c=True)[0]
+
 
 class Gram(NamedTuple):
     """The scatter of [X, y] about the model's centre."""
@@ -93,18 +97,25 @@ def solve_normal(rows: Rows, gram: Gram, alpha: float, resolution: float) -> Sol
         return None
 
     coef = cholesky.solve(gram.scatter[:d, d:])
-    explained = np.einsum("dk,dk->k", coef, gram.scatter[:d, d:])
-    norms = None if alpha else _unexplained(gram, explained)
+    norms = None if alpha else _residual_norms(gram, coef)
     first = Solution(coef, columns.intercept(coef), "cholesky", residual_norms=norms)
     precision = SINGLE_EPS if gram.single else EPS
     solution = refine(first, rows, columns, alpha, cholesky.solve, condition, precision)
     if solution.residual_norms is None:
         return solution
-    R = np.diag(np.concatenate([np.zeros(d), solution.residual_norms]))
-    np.multiply(cholesky.upper, columns.norms[:d], out=R[:d, :d])
-    R[:d, d:] = R[:d, :d] @ solution.coef
+    factor = _factor_from_cholesky(cholesky, columns, solution.coef, solution.residual_norms)
     rank = int(np.count_nonzero(columns.norms[:d]))
-    return solution._replace(factor=columns.with_factor(R), rank=rank)
+    return solution._replace(factor=factor, rank=rank)
+
+
+def _factor_from_cholesky(
+    cholesky: Cholesky, columns: Columns, coef: Array, residual_norms: Array
+) -> QRFactor:
+    d = columns.n_features
+    R = np.diag(np.concatenate([np.zeros(d), residual_norms]))
+    np.multiply(cholesky.upper, columns.norms[:d], out=R[:d, :d])
+    R[:d, d:] = R[:d, :d] @ coef
+    return columns.with_factor(R)
 
 
 def factor_from_gram(gram: Gram, rows: Rows | None) -> QRFactor | None:
@@ -114,6 +125,10 @@ def factor_from_gram(gram: Gram, rows: Rows | None) -> QRFactor | None:
     Products between the residuals of different targets, which no fit needs, are left out.
     """
     d, columns = gram.columns.n_features, gram.columns
+    cholesky = Cholesky.of(gram.scatter[:d, :d], 0)
+    if cholesky.condition <= CONVERTIBLE:
+        coef = cholesky.solve(gram.scatter[:d, d:])
+        return _factor_from_cholesky(cholesky, columns, coef, _residual_norms(gram, coef))
     sizes = or_one(columns.norms[:d])
     scaled = gram.scatter[:d] / sizes[:, None]
     upper, order, rank, _ = lapack.dpstrf(scaled[:, :d] / sizes, tol=DEPENDENT)
@@ -155,6 +170,11 @@ def _is_clear_of_noise(cholesky: Cholesky, columns: Columns, resolution: float) 
     norms = columns.norms[: columns.n_features]
     needed = 10 * np.sqrt(cholesky.condition) * columns.noise(resolution)
     return bool(((norms >= needed) | (norms == 0)).all())
+
+
+def _residual_norms(gram: Gram, coef: Array) -> Array:
+    """Those of the least-squares solution."""
+    return _unexplained(gram, np.einsum("dk,dk->k", coef, gram.scatter[: len(coef), len(coef) :]))
 
 
 def _unexplained(gram: Gram, explained: Array) -> Array:

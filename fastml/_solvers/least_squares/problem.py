@@ -9,8 +9,9 @@ from fastml._data.rows import Block, Rows
 from fastml._solvers.blas import factor_threads, serial_blas
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, about_centre
 from fastml._solvers.least_squares.dual import RowGram, form_row_gram, solve_dual
-from fastml._solvers.least_squares.factored import solve_factored, solve_non_negative
+from fastml._solvers.least_squares.factored import solve_factored
 from fastml._solvers.least_squares.iterative import ImplicitEquations
+from fastml._solvers.least_squares.non_negative import solve_non_negative
 from fastml._solvers.least_squares.normal import (
     Gram,
     factor_from_gram,
@@ -25,7 +26,7 @@ from fastml._solvers.qr import QRFactor, qr_factor
 from fastml._typing import Array
 
 # Limits on a dense factorisation's multiply-adds.
-TINY_WORK = 1e6  # QR is as quick as anything
+TINY_WORK = 1e6  # QR, whose factor a stream can always continue, costs next to nothing
 SMALL_WORK = 3e7  # sparse X may as well be dense
 SPARSE_QR_WORK = 5e9  # sparse X is still worth QR's certainty, where Cholesky has failed
 CHOLESKY_PER_VALUE = 2000  # features³ for each stored value, at which iterating costs the same
@@ -54,15 +55,18 @@ class _Summary(Generic[Value]):
 
 
 class LeastSquares:
-    """One data set, which keeps its summaries so that many penalties share the same passes."""
+    """One data set, which keeps its summaries so that many penalties share the same passes.
 
-    def __init__(self, rows: Rows, n_targets: int, centred: bool) -> None:
+    If it is `resumable`, a ridge solution comes with a factor for a stream, where that is cheap.
+    """
+
+    def __init__(self, rows: Rows, n_targets: int, centred: bool, resumable: bool = False) -> None:
         n, d = rows.n_rows, rows.n_features
         self.work = n * (d + n_targets) * min(n, d + n_targets)
         if rows.is_sparse and self.work <= SMALL_WORK:
             rows = rows.derive(_densified)
         self.rows, self.n_targets, self.centred = rows, n_targets, centred
-        self.is_wide = n <= d
+        self.is_wide, self.resumable = n <= d, resumable
 
     @property
     def factor_is_the_data(self) -> bool:
@@ -115,7 +119,7 @@ class LeastSquares:
 
     def _solve_directly(self, alpha: float) -> Solution | None:
         rows, resolution = self.rows, resolution_of(self.rows.dtype, alpha)
-        if self.work > TINY_WORK:
+        if self.work > TINY_WORK or (alpha and not (self.resumable or self.is_wide)):
             if rows.is_sparse and not self._sparse_gram_pays():
                 return None
             route = self._solve_wide if self.is_wide else self._solve_tall
@@ -123,7 +127,7 @@ class LeastSquares:
                 return solution
             if rows.is_sparse and self.work > SPARSE_QR_WORK and self.cheap_factor is None:
                 return None
-        return solve_factored(self.factor, self._columns_of(self.factor), alpha, resolution, rows)
+        return solve_factored(self.factor, self.columns_of(self.factor), alpha, resolution, rows)
 
     def _solve_tall(self, alpha: float, resolution: float) -> Solution | None:
         rows, solution = self.rows, None
@@ -132,7 +136,7 @@ class LeastSquares:
         if solution is not None or self.gram is None:
             return solution
         solution = solve_normal(rows, self.gram, alpha, resolution)
-        if solution is not None and alpha and rows.n_features <= CHEAP_FACTOR_FEATURES:
+        if solution and alpha and self.resumable and rows.n_features <= CHEAP_FACTOR_FEATURES:
             return solution._replace(factor=factor_from_gram(self.gram, None))
         return solution
 
@@ -146,13 +150,13 @@ class LeastSquares:
             return None
         if alpha and self.rows.n_features > max(ACTIVE_SET_FEATURES, self.rows.n_rows):
             return None
-        return solve_non_negative(self.factor, self._columns_of(self.factor), alpha)
+        return solve_non_negative(self.factor, self.columns_of(self.factor), alpha)
 
     def _sparse_gram_pays(self) -> bool:
         n_stored = count_stored(self.rows)
         return not self.is_wide and self.rows.n_features**3 <= CHOLESKY_PER_VALUE * n_stored
 
-    def _columns_of(self, factor: QRFactor) -> Columns:
+    def columns_of(self, factor: QRFactor) -> Columns:
         return Columns.of_factor(factor, self.rows.n_features, self.centred)
 
     @property

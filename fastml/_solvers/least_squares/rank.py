@@ -25,6 +25,10 @@ class RowSpace(NamedTuple):
     tied: Array
     basis: Array  # (len(tied), their rank)
 
+    @classmethod
+    def whole(cls, d: int) -> "RowSpace":
+        return cls(d, np.arange(d), np.empty(0, np.intp), np.empty((0, 0)))
+
     @property
     def rank(self) -> int:
         return len(self.free) + self.basis.shape[1]
@@ -45,10 +49,10 @@ def row_space(A: Array, noise: Array) -> RowSpace:
 
     A must be triangular if it has more rows than columns.
     """
-    d, none = A.shape[1], np.empty(0, np.intp)
+    d = A.shape[1]
     scaled = A / or_one(noise)
     if len(A) > d and inverse_norm(scaled[:d]) < CLEARLY_INDEPENDENT:
-        return RowSpace(d, np.arange(d), none, np.empty((0, 0)))
+        return RowSpace.whole(d)
 
     R, order = linalg.qr(scaled, overwrite_a=True, mode="r", pivoting=True, check_finite=False)
     # Column j of the inverse combines the first j + 1 pivots into a vector of norm 1. If it is

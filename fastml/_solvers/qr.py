@@ -58,6 +58,11 @@ def qr_factor(rows: Rows) -> QRFactor:
     return factor
 
 
+def class_factor(rows: Rows, code: int) -> QRFactor:
+    """Factorise the rows of one class, which are known to be finite."""
+    return rows.reduce(_factor_class, code)
+
+
 def compress(A: Array) -> Array:
     """A matrix with the same Gram matrix as A, and no more rows than columns."""
     return A if len(A) < A.shape[1] else triangle(A)
@@ -87,6 +92,13 @@ def _factor_block(block: Block) -> QRFactor:
         # Eliminating a leading column of ones centres the others.
         R = triangle(block.X, Y, block.weight, shift)
         return QRFactor(weight, shift, R[0, 1:] / (R[0, 0] or 1), R[1:, 1:])
+
+
+def _factor_class(block: Block, code: int) -> QRFactor:
+    members = block.select(np.flatnonzero(block.y == code))
+    if not members.n_rows:
+        return _factor_block(Block(block.X[:1], None, np.zeros(1)))
+    return _factor_block(Block(members.X, None, members.weight))
 
 
 def _joined(block: Block, picks: slice) -> Array:

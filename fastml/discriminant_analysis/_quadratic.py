@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigvalsh
+from scipy.linalg import solve_triangular, svdvals
 
 from fastml._base import rowwise
 from fastml._bayes import BayesClassifier, Link
 from fastml._data.rows import Rows
 from fastml._ext.gaussians import evaluate
+from fastml._ext.householder import triangle
 from fastml._params import one_of, real
 from fastml._solvers.blas import serial_blas
 from fastml._solvers.gaussians import (
@@ -21,9 +22,13 @@ from fastml._solvers.gaussians import (
     weighted_gaussians,
 )
 from fastml._solvers.moments import Moments
+from fastml._solvers.qr import class_factor
 from fastml._solvers.shrinkage import shrink
 from fastml._typing import Array, Data
 from fastml.discriminant_analysis._base import DOUBLE_TOLERANCE, DiscriminantAnalysis
+
+FACTOR_TOLERANCE = 1e-13  # as DOUBLE_TOLERANCE, but for a QR factor
+BLURRED = 1e9  # an `inflation` at which a covariance's rounding shows in the seventh digit
 
 
 class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
@@ -78,6 +83,7 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
         "solver": one_of("svd", "eigen"),
         "reg_param": real(0, 1),
     }
+    _refactored: list[Array | None]  # the whiteners of any classes that were read again
 
     def __init__(
         self,
@@ -130,11 +136,19 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
 
     def _fit(self, rows: Rows) -> None:
         super()._fit(rows)
-        self._whiteners()
+        whiteners = self._factorise()
+        if self.reg_param and not self.shrinkage and self.covariance_estimator is None:
+            # Beside collinear columns in large units, a covariance's rounding drowns reg_param.
+            self._refactored = [
+                self._whitener_from_rows(rows, code) if inflated > BLURRED else None
+                for code, (_, inflated) in enumerate(whiteners)
+            ]
+        self._cached("whiteners", lambda: self._checked(whiteners))
 
     def _estimate(self, summary: Moments, rows: Rows) -> None:
         self._keep_classes(summary, rows)
         self._covariances = self._class_covariances(summary, rows)
+        self._refactored = [None] * len(self.classes_)
         if self.reg_param:
             shrink(self._covariances, self.reg_param, 1.0)
             self._rounding = DOUBLE_TOLERANCE  # the added variance is exact, whatever X's type
@@ -143,28 +157,49 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
         self._covariances[summary.weight == 0] = np.eye(rows.n_features)
 
     def _whiteners(self) -> Array:
-        return self._cached("whiteners", self._factorise)
+        return self._cached("whiteners", lambda: self._checked(self._factorise()))
 
-    def _factorise(self) -> Array:
-        whiteners = np.empty((len(self.classes_), self.n_features_in_, self.n_features_in_))
-        if self._covariances.shape != whiteners.shape:
-            raise ValueError(f"The model's covariances should have shape {whiteners.shape}.")
+    def _factorise(self) -> list[tuple[Array | None, float]]:
+        """Each covariance's whitener, if it has one, and its inflation."""
+        shape = len(self.classes_), self.n_features_in_, self.n_features_in_
+        if self._covariances.shape != shape:
+            raise ValueError(f"The model's covariances should have shape {shape}.")
         with serial_blas:
-            for code, covariance in enumerate(self._covariances):
-                whitener = cholesky_whitener(covariance)
-                if whitener is None or self._is_singular(covariance, whitener):
-                    raise np.linalg.LinAlgError(
-                        f"The covariance matrix of class {self.classes_[code]} is not full rank: "
-                        "it has constant or collinear columns, or too few rows. Set shrinkage, "
-                        "or a reg_param that is not negligible beside the columns' variances."
-                    )
-                whiteners[code] = whitener
+            whiteners = [cholesky_whitener(covariance) for covariance in self._covariances]
+        return [
+            (whitener, np.inf if whitener is None else inflation(covariance, whitener))
+            for covariance, whitener in zip(self._covariances, whiteners)
+        ]
+
+    def _whitener_from_rows(self, rows: Rows, code: int) -> Array:
+        factor, identity = class_factor(rows, code), np.eye(rows.n_features)
+        spread = factor.R * np.sqrt((1 - self.reg_param) / factor.weight)
+        upper = triangle(np.vstack([spread, np.sqrt(self.reg_param) * identity]))
+        with serial_blas:
+            return solve_triangular(upper * np.sign(upper.diagonal())[:, None], identity).T
+
+    def _checked(self, found: list[tuple[Array | None, float]]) -> Array:
+        """The whiteners, with those from the rows put in. Raises for a singular class."""
+        whiteners = np.empty_like(self._covariances)
+        for code, (whitener, inflated) in enumerate(found):
+            rounding = self._rounding
+            if (refactored := self._refactored[code]) is not None:
+                whitener, rounding = refactored, FACTOR_TOLERANCE
+                inflated = inflation(self._covariances[code], refactored)
+            if whitener is None or inflated * rounding**2 >= 1 or self._is_under_tol(whitener):
+                raise np.linalg.LinAlgError(
+                    f"The covariance matrix of class {self.classes_[code]} is not full rank: "
+                    "it has constant or collinear columns, or too few rows. Set shrinkage, "
+                    "or a reg_param that is not negligible beside the columns' variances."
+                )
+            whiteners[code] = whitener
         return whiteners
 
-    def _is_singular(self, covariance: Array, whitener: Array) -> bool:
-        if inflation(covariance, whitener) * self._rounding**2 >= 1:
-            return True
-        return not isinstance(self.tol, str) and eigvalsh(covariance)[0] <= self.tol
+    def _is_under_tol(self, whitener: Array) -> bool:
+        if isinstance(self.tol, str):
+            return False
+        with serial_blas:
+            return bool(svdvals(whitener)[0] * np.sqrt(self.tol) >= 1)
 
     def _principal_axes(self) -> list[tuple[Array, Array]]:
         self._check_fitted()
@@ -179,5 +214,6 @@ class QuadraticDiscriminantAnalysis(BayesClassifier, DiscriminantAnalysis):
         return evaluate(X, self._gaussians(), link)
 
     def _draw(self, codes: Array, rng: np.random.Generator) -> Array:
-        self._whiteners()  # names a singular class
-        return draw(self.means_, np.linalg.cholesky(self._covariances, upper=True), codes, rng)
+        with serial_blas:
+            roots = np.linalg.inv(self._whiteners()).transpose(0, 2, 1)
+        return draw(self.means_, roots, codes, rng)

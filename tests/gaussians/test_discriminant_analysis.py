@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.covariance import OAS
 from fastml import LinearDiscriminantAnalysis as LDA
 from fastml import QuadraticDiscriminantAnalysis as QDA
 from tests.support.groups import groups
+from tests.support.shipping import shipping
 
 PRIORS = [0.1, 0.2, 0.3, 0.4]
 
@@ -162,6 +164,27 @@ def test_reg_param_mends_large_collinear_float32_columns():
     expected = reference.QuadraticDiscriminantAnalysis(reg_param=0.1).fit(double, y)
     found = QDA(reg_param=0.1).fit(X, y).predict_proba(double)
     assert_allclose(found, expected.predict_proba(double), atol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e6, 1e9])
+def test_reg_param_counts_beside_collinear_columns_in_any_units(rng, unit):
+    X, y = np.rint(unit * rng.normal(size=(300, 3))), np.arange(300) // 100
+    X[y > 0, 2] = X[y > 0, 0] + X[y > 0, 1]
+    weight, new = rng.integers(3, size=300), X + rng.normal(size=X.shape)
+    expected = reference.QuadraticDiscriminantAnalysis(reg_param=0.1)
+    expected.fit(X.repeat(weight, axis=0), y.repeat(weight))
+    with shipping():
+        model = pickle.loads(pickle.dumps(QDA(reg_param=0.1).fit(X, y, weight)))
+    assert_allclose(model.decision_function(new), expected.decision_function(new), rtol=1e-5)
+    assert_allclose(model.scalings_, expected.scalings_, rtol=1e-6)
+    drawn, classes = model.sample(3000, random_state=0)
+    assert_allclose((drawn[classes == 1] @ [1, 1, -1]).var(), 0.3, rtol=0.2)
+
+
+def test_a_reg_param_below_the_datas_own_rounding_is_refused(rng):
+    X = 1e18 * rng.normal(size=(100, 2)) @ [[1, 0, 1], [0, 1, 1]]
+    with pytest.raises(np.linalg.LinAlgError, match="not negligible"):
+        QDA(reg_param=0.1).fit(X, np.arange(100) % 2)
 
 
 def test_a_number_as_qda_tol_is_absolute():

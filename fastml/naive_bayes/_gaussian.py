@@ -1,12 +1,13 @@
 """Naive Bayes for continuous columns."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastml._base import fitting
 from fastml._bayes import BayesClassifier, Link
-from fastml._data.rows import Rows
+from fastml._data.rows import Block, Rows
+from fastml._ext.column_moments import extremes
 from fastml._ext.gaussians import evaluate
 from fastml._generative import SamplingMixin, class_priors
 from fastml._params import ARRAY_LIKE, NON_NEGATIVE, NONE, one_of
@@ -16,6 +17,8 @@ from fastml._typing import Array, Data
 
 AUTO_SMOOTHING = 1e-9
 ROUNDING = 1e-20  # of the pooled variance: a class with no more is constant
+LOPSIDED = 0.3  # a flag's standard deviation over its range, when one row in ten has it set
+SAMPLE_ROWS = 16  # enough to rule out that a continuous column has only two values
 
 
 class GaussianNB(BayesClassifier, SamplingMixin):
@@ -27,8 +30,9 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         Class probabilities. By default, each class's share of the weight.
     var_smoothing : "auto" or float, default="auto"
         What is added to every variance. "auto" adds 1e-9 of that column's own variance, so the
-        columns' units do not matter, and gives a class that is constant in a column the variance
-        pooled over the classes. A number adds that fraction of the largest column's variance.
+        columns' units do not matter. It also puts the variance pooled over the classes in place of
+        one that says little: a constant class's, and those of a two-valued column, such as a flag,
+        that is rare in some class. A number adds that fraction of the largest column's variance.
 
     Attributes
     ----------
@@ -66,7 +70,7 @@ class GaussianNB(BayesClassifier, SamplingMixin):
 
     @fitting
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Find each class's means and variances, in one pass.
+        """Find each class's means and variances.
 
         Parameters
         ----------
@@ -82,7 +86,7 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         self
             The fitted estimator.
         """
-        return self._estimate(self._summarise(self._labelled_rows(X, y, sample_weight)))
+        return self._learn(self._labelled_rows(X, y, sample_weight), resume=False)
 
     @fitting
     def partial_fit(
@@ -106,22 +110,23 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         self
             The fitted estimator.
         """
-        resumed = self.__sklearn_is_fitted__()
-        summary = self._summarise(self._streamed_labelled_rows(X, y, classes, sample_weight))
-        return self._estimate(Moments(**self._moments) + summary if resumed else summary)
+        resume = self.__sklearn_is_fitted__()
+        return self._learn(self._streamed_labelled_rows(X, y, classes, sample_weight), resume)
 
-    def _summarise(self, rows: Rows) -> Moments:
-        return moments(rows, "diagonal", n_classes=len(self.classes_))
-
-    def _estimate(self, summary: Moments) -> Self:
+    def _learn(self, rows: Rows, resume: bool) -> Self:
+        summary = moments(rows, "diagonal", n_classes=len(self.classes_))
+        bounds = rows.reduce(_flag_bounds, merge=_widest)
+        if resume:
+            summary, bounds = Moments(**self._moments) + summary, _widest(self._bounds, bounds)
         total, counts = summary.total(), summary.weight
         total.require_no_underflow()
         variances = total.scatter / total.weight
         within = summary.scatter / np.where(counts > 0, counts, 1)[:, None]
         if isinstance(self.var_smoothing, str):
-            # A variance of zero would make a rare 0/1 column outweigh all other evidence.
+            # A variance near zero would make a rare 0/1 column outweigh all other evidence.
             pooled = summary.scatter.sum(axis=0) / total.weight
-            within = np.where(within > ROUNDING * pooled, within, pooled)
+            flags = _rare_flags(total, within[counts > 0], bounds)
+            within = np.where(flags | (within <= ROUNDING * pooled), pooled, within)
             self.epsilon_ = AUTO_SMOOTHING * np.where(variances > 0, variances, 1)
         else:
             self.epsilon_ = self.var_smoothing * variances.max()
@@ -130,7 +135,8 @@ class GaussianNB(BayesClassifier, SamplingMixin):
         self.theta_ = summary.mean.copy()
         self.var_ = within + self.epsilon_
         self._constant_columns = np.flatnonzero(variances == 0)
-        self._moments = summary.to_arrays()
+        self._moments: dict[str, Any] = summary.to_arrays()
+        self._bounds: Array = bounds
         return self
 
     def _scores(self, X: Data, link: Link) -> Array:
@@ -149,3 +155,25 @@ class GaussianNB(BayesClassifier, SamplingMixin):
 
     def _draw(self, codes: Array, rng: np.random.Generator) -> Array:
         return draw(self.theta_, np.sqrt(self.var_), codes, rng)
+
+
+def _flag_bounds(block: Block) -> Array:
+    """Each column's least and greatest value; NaN where the first rows show three values."""
+    picks = slice(SAMPLE_ROWS) if block.weight is None else block.weight.nonzero()[0][:SAMPLE_ROWS]
+    ordered = np.sort(block.X[picks], axis=0)
+    varied = ((ordered[:1] < ordered) & (ordered < ordered[-1:])).any(axis=0)
+    if varied.all():
+        return np.full((2, block.X.shape[1]), np.nan)
+    return np.where(varied, np.nan, np.array(extremes(block.X, block.weight), np.float64))
+
+
+def _widest(left: Array, right: Array) -> Array:
+    return np.array([np.minimum(left[0], right[0]), np.maximum(left[1], right[1])])
+
+
+def _rare_flags(total: Moments, within: Array, bounds: Array) -> Array:
+    """Which columns take only two values, one of which is rare in some class."""
+    below, above = np.abs(total.mean_from(bounds))
+    # A variance reaches this product only if every value lies at one of the bounds.
+    two_valued = total.scatter / total.weight >= (1 - 1e-10) * below * above
+    return two_valued & (np.sqrt(within.min(axis=0)) < LOPSIDED * (below + above))

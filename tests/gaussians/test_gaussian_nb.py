@@ -44,6 +44,38 @@ def test_rare_flags_do_not_drown_the_evidence(rng):
     assert_allclose(model.var_[1, 1:], 300 / 400 * flags[100:].var(axis=0), rtol=1e-6)
 
 
+def survey(rng, n=3000):
+    """One telling column, then flags that are rare in both classes and say nothing."""
+    y = rng.integers(2, size=n)
+    return np.c_[3 * y + rng.normal(size=n), rng.random((n, 200)) < 0.002], y
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (-0.37, 5), (1e9, 1e15)])
+def test_chance_differences_between_rare_flags_do_not_count(rng, unit, offset):
+    (X, y), (X_new, y_new) = survey(rng), survey(rng)
+    model = GaussianNB().fit(X * unit + offset, y)
+    assert model.score(X_new * unit + offset, y_new) > 0.88  # the first column alone gives 0.93
+    assert_allclose(model.var_[0, 1:], model.var_[1, 1:])
+
+
+def test_common_flags_and_three_valued_columns_keep_their_variances(rng):
+    X, y = survey(rng)
+    X = np.c_[rng.random(len(y)) < 0.3 + 0.2 * y, X[:, 1:20].sum(axis=1) > 0].astype(float)
+    X[-1, 1] = 0.5
+    assert_allclose(GaussianNB().fit(X, y).var_, [X[y == c].var(0) for c in (0, 1)], rtol=1e-7)
+
+
+def test_flags_are_found_across_batches_and_without_weightless_rows(rng):
+    X, y = survey(rng)
+    X[2000:, 1] *= 2  # two values in each batch, but three in all
+    X[[5, 2005], 1] = 1, 2
+    weight, stream = np.r_[0, np.ones(len(y) - 1)], GaussianNB()
+    X[0] = 0.5
+    for part in np.split(np.arange(len(y)), [2, 1000, 2000]):
+        stream.partial_fit(X[part], y[part], [0, 1], weight[part])
+    assert_allclose(stream.var_, GaussianNB().fit(X[1:], y[1:]).var_, rtol=1e-10)
+
+
 def test_one_row_a_class():
     model = GaussianNB().fit([[0.0], [1.0]], ["a", "b"])
     assert model.predict([[0.4], [0.6]]).tolist() == ["a", "b"]

@@ -6,13 +6,13 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from .direct_scores cimport add_direct_scores, is_packed
-from .links cimport ARGMAX, IDENTITY, Link, apply_link, as_link, write_rows
+from .links cimport ARGMAX, IDENTITY, SOFTMAX, Link, apply_link, as_link, write_rows
 from .matrix cimport (
     Matrix, as_matrix, column_range, load_panel, load_rows, stored_value, values_per_row,
 )
 from .simd cimport (
     DOUBLE_LANES, Vec, ceil_div, inlined, intp, lanes, load, load_first, load_wide, load_wide_first,
-    muladd, real, round_up, splat, store, stored, where_less,
+    muladd, real, round_up, splat, store, stored, vabs, vexp, vlog1p, where_less,
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
@@ -77,24 +77,22 @@ cdef void _project_rows(
     cdef intp k = job.W.n_rows
     cdef real* scores = <real*>carve(&scratch, job.n_scores * height * sizeof(real))
     cdef real* work = <real*>scratch
-    cdef real* own = scores + (job.n_scores - k) * height  # one score is set against zero
     cdef real bias
     cdef bint finite = True
     cdef Matrix columns
-    memset(scores, 0, (job.n_scores - k) * height * sizeof(real))
     for c in range(k):
         bias = <real>stored_value(&job.bias, c * job.bias.col_stride) if job.bias.data else 0
         for i in range(round_up(count, lanes(w))):
-            own[c * height + i] = bias
+            scores[c * height + i] = bias
 
     if job.in_place and job.X.single:  # `real` is then double
         finite = add_direct_scores(
-            &job.X, <const float*>job.X.data, start, count, job.threshold, &job.W, <double*>own,
+            &job.X, <const float*>job.X.data, start, count, job.threshold, &job.W, <double*>scores,
             height, <double*>work,
         )
     elif job.in_place:
         finite = add_direct_scores(
-            &job.X, <const double*>job.X.data, start, count, job.threshold, &job.W, <double*>own,
+            &job.X, <const double*>job.X.data, start, count, job.threshold, &job.W, <double*>scores,
             height, <double*>work,
         )
     else:
@@ -107,22 +105,63 @@ cdef void _project_rows(
             if job.threshold:
                 _binarise(<double*>work, columns.n_cols, height, count, job.threshold[0])
             multiply(
-                own, height, w + first * job.W.col_stride, job.W.row_stride, job.W.col_stride,
+                scores, height, w + first * job.W.col_stride, job.W.row_stride, job.W.col_stride,
                 work, height, k, count, columns.n_cols, True,
             )
     if not finite:
         job.non_finite = True
+    _write_predictions(job, scores, start, count)
 
-    if job.link != IDENTITY:
-        apply_link(scores, job.n_scores, height, count, job.link, <real*>NULL)
-    k = job.n_scores
+
+cdef void _write_predictions(_Projection job, real* scores, intp start, intp count) noexcept nogil:
+    cdef intp i, k = job.n_scores
+    cdef int64_t* winners = <int64_t*>job.out.data + start
+    if job.link == ARGMAX and job.W.n_rows == 1:
+        for i in range(count):
+            winners[i] = scores[i] > 0
+        return
+    if k > job.W.n_rows:
+        _split_log_odds(scores, scores + job.height, count, job.link)
+    elif job.link != IDENTITY:
+        apply_link(scores, k, job.height, count, job.link, <real*>NULL)
     if job.link == ARGMAX:
         for i in range(count):
-            (<int64_t*>job.out.data)[start + i] = <int>scores[i]
+            winners[i] = <int>scores[i]
     elif job.out.single:
-        write_rows(scores, k, height, count, <float*>job.out.data + start * k)
+        _write_scores(scores, k, job.height, count, <float*>job.out.data + start * k)
     else:
-        write_rows(scores, k, height, count, <double*>job.out.data + start * k)
+        _write_scores(scores, k, job.height, count, <double*>job.out.data + start * k)
+
+
+cdef inline void _split_log_odds(real* first, real* second, intp count, Link link) noexcept nogil:
+    """From log odds in `first` to both classes' probabilities, or their logarithms."""
+    cdef Vec[real] z, odds, likely, unlikely, zero = splat(<real>0), one = splat(<real>1)
+    cdef intp i
+    for i from 0 <= i < count by lanes(first):
+        z = load(first + i)
+        odds = vexp(-vabs(z))
+        if link == SOFTMAX:
+            likely = one / (one + odds)
+            unlikely = odds * likely
+        else:
+            likely = zero - vlog1p(odds)
+            unlikely = likely - vabs(z)
+        store(first + i, where_less(zero, z, unlikely, likely))
+        store(second + i, where_less(zero, z, likely, unlikely))
+
+
+cdef inline void _write_scores(
+    const real* scores, intp k, intp stride, intp count, stored* out
+) noexcept nogil:
+    """The compiler can interleave a few scores in vectors only if it is told their number."""
+    if k == 2:
+        write_rows(scores, 2, stride, count, out)
+    elif k == 3:
+        write_rows(scores, 3, stride, count, out)
+    elif k == 4:
+        write_rows(scores, 4, stride, count, out)
+    else:
+        write_rows(scores, k, stride, count, out)
 
 
 def project(

@@ -10,6 +10,7 @@ import numpy as np
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from .links cimport write_rows
 from .matrix cimport Matrix, as_matrix, load_panel, load_rows, stored_value
 from .simd cimport (
     Vec, any_nan, ceil_div, inlined, intp, lanes, load, load_first, real, round_up, splat, store,
@@ -22,8 +23,9 @@ from .checks import require_finite
 cdef enum:
     CHUNK_VALUES = 16384  # the terms of a chunk of rows stay in L2 while they are extended
     MAX_HEIGHT = 512
-    PANEL_VALUES = 1 << 16  # for output by columns: the rows and their hidden terms stay in L2
-    TOUCHED_BYTES = 1 << 23  # four huge pages
+    FEW_TERMS = 64  # up to here, a row is too short to fill vectors, so each lane takes a row
+    PANEL_HEIGHT = 64
+    TASK_VALUES = 1 << 19  # whole huge pages, so that threads do not queue for the same fault
     LONG_CHUNK = 1 << 22  # values that take long enough to listen for Ctrl-C meanwhile
 
 
@@ -62,6 +64,9 @@ cdef class _Expansion(Job):
         cdef intp n = self.X.n_rows
         self.n_parts = min(count_parts(n, work_per_row, 0), ceil_div(n, height))
         self.run(self.n_parts, n * work_per_row, scratch_bytes)
+        return self.check(X)
+
+    cdef int check(self, X) except -1:
         if self.non_finite:
             require_finite(X)
             raise ValueError(f"Products of degree {self.high} overflow {X.dtype}. Rescale X.")
@@ -83,118 +88,168 @@ cdef inline inlined _multiply(
     poison[0] = poison[0] | (v - v)
 
 
-cdef class _DenseExpansion(_Expansion):
-    cdef bint by_columns
+cdef class _RowExpansion(_Expansion):
+    """Output in C order, a chunk of rows at a time."""
+
+    cdef bint by_lanes
     cdef intp height
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
-        cdef intp count, start = part_start(self.X.n_rows, self.n_parts, part)
-        cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
-        while start < stop and not self.interrupted():
-            count = min(self.height, stop - start)
-            if self.X.single:
-                _expand_chunk(self, <float*>self.out, start, count, scratch)
-            else:
-                _expand_chunk(self, <double*>self.out, start, count, scratch)
-            start += count
+        if self.X.single:
+            _expand_part(self, <float*>self.out, part, scratch)
+        else:
+            _expand_part(self, <double*>self.out, part, scratch)
 
 
-# Term t of row i lies t * term + i * row values after the first.
-cdef struct Steps:
-    intp term
-    intp row
+cdef void _expand_part(_RowExpansion job, real* out, intp part, char* scratch) noexcept nogil:
+    cdef intp count, start = part_start(job.X.n_rows, job.n_parts, part), n_chunks = 0
+    cdef intp stop = part_start(job.X.n_rows, job.n_parts, part + 1)
+    while start < stop:
+        count, n_chunks = min(job.height, stop - start), n_chunks + 1
+        if job.by_lanes:
+            _expand_panel(job, out + start * job.n_out, start, count, <real*>scratch)
+        else:
+            _expand_rows(job, out + start * job.n_out, start, count, scratch)
+        start += count
+        if (not job.by_lanes or n_chunks % 256 == 0) and job.interrupted():
+            return
 
 
-cdef inline Steps _steps(bint by_columns, intp n_rows, intp n_terms) noexcept nogil:
-    return Steps(n_rows, 1) if by_columns else Steps(1, n_terms)
-
-
-cdef inline inlined _extend(
-    real* out, Steps to, const real* tail, Steps within, const real* x, intp x_step,
-    intp n_terms, intp n_rows, bint by_columns, Vec[real]* poison,
+cdef void _expand_rows(
+    _RowExpansion job, real* out, intp start, intp count, char* scratch
 ) noexcept nogil:
-    """Multiply each row's terms in `tail` by its value of one feature."""
-    cdef intp i
-    if by_columns:
-        for i in range(n_terms):
-            _multiply(out + i * to.term, tail + i * within.term, x, False, n_rows, poison)
-    else:
-        for i in range(n_rows):
-            _multiply(out, tail + i * within.row, x + i * x_step, True, n_terms, poison)
-            out += to.row
-
-
-cdef void _expand_chunk(
-    _DenseExpansion job, real* out, intp start, intp count, char* scratch
-) noexcept nogil:
-    cdef intp i, j, p, source, d = job.X.n_cols, hidden = job.hidden
-    cdef bint finite, by_columns = job.by_columns
-    cdef Steps to, within, shown = _steps(by_columns, job.X.n_rows, job.n_out)
-    cdef Steps unseen = _steps(by_columns, job.height, hidden)
-    cdef Steps given = _steps(by_columns, job.height, round_up(d, 16))
-    cdef real* x = <real*>carve(&scratch, job.height * round_up(d, 16) * sizeof(real))
-    cdef real* ones = <real*>carve(&scratch, job.height * sizeof(real))
-    cdef real* lower = <real*>scratch
+    cdef intp i, j, p, source, length, d = job.X.n_cols, padded = round_up(d, 16)
+    cdef real* x = <real*>carve(&scratch, job.height * padded * sizeof(real))
     cdef real* terms
     cdef const real* below = x
+    cdef intp stride, below_stride = padded
     cdef Vec[real] poison = splat(<real>0)
-    if by_columns:
-        finite = load_panel(&job.X, NULL, start, count, NULL, NULL, x, given.term)
-    else:
-        finite = load_rows(&job.X, NULL, start, count, NULL, NULL, x, given.row)
-    out += start * shown.row
+    cdef bint finite = load_rows(&job.X, NULL, start, count, NULL, NULL, x, padded)
     for i in range(count):
-        ones[i] = 1
         if job.bias:
-            out[i * shown.row] = 1
-
-    within = given
-    for p in range(job.high):
-        to = shown if p + 1 >= job.low else unseen
-        terms = out + (job.bias - hidden) * to.term if p + 1 >= job.low else lower
-        if p == 0:
-            _extend(terms, to, x, given, ones, 1, d, count, by_columns, &poison)
-        for j in range(d if p else 0):
+            out[i * job.n_out] = 1
+        if job.low == 1:
+            memcpy(out + i * job.n_out + job.bias, x + i * padded, d * sizeof(real))
+    for p in range(1, job.high):
+        if p + 1 >= job.low:
+            terms, stride = out + job.bias - job.hidden, job.n_out
+        else:
+            terms, stride = <real*>scratch, job.hidden
+        for j in range(d):
             if count * job.n_out > LONG_CHUNK and job.interrupted():
                 return
             source = job.starts[p - 1, j + job.distinct]
-            _extend(
-                terms + job.starts[p, j] * to.term, to, below + source * within.term, within,
-                x + j * given.term, given.row, job.starts[p - 1, d] - source, count, by_columns,
-                &poison,
-            )
-        below, within = terms, to
+            length = job.starts[p - 1, d] - source
+            for i in range(count):
+                _multiply(
+                    terms + i * stride + job.starts[p, j], below + i * below_stride + source,
+                    x + i * padded + j, True, length, &poison,
+                )
+        below, below_stride = terms, stride
     if not finite or any_nan(poison):
         job.non_finite = True
 
 
-cdef class _FirstTouch(Job):
-    """Threads that each write a piece of every column would otherwise all clear the same pages."""
+cdef void _expand_panel(
+    _RowExpansion job, real* out, intp start, intp count, real* panel
+) noexcept nogil:
+    """The panel has a spare line, then one for each term."""
+    cdef intp i, j, p, source, d = job.X.n_cols, height = job.height
+    cdef real* x = panel + height
+    cdef real* term = x + d * height
+    cdef Vec[real] v, poison = splat(<real>0)
+    cdef bint finite = load_panel(&job.X, NULL, start, count, NULL, NULL, x, height)
+    for p in range(1, job.high):
+        for j in range(d):
+            for source in range(job.starts[p - 1, j + job.distinct], job.starts[p - 1, d]):
+                for i from 0 <= i < count by lanes(x):
+                    v = load(x + source * height + i) * load(x + j * height + i)
+                    store(term + i, v)
+                    poison = poison | (v - v)
+                term += height
+    term = x + (job.hidden - job.bias) * height
+    for i in range(height if job.bias else 0):
+        term[i] = 1
+    write_rows(term, job.n_out, height, count, out)
+    if not finite or any_nan(poison):
+        job.non_finite = True
 
-    cdef char* start
-    cdef intp n_bytes
+
+cdef class _ColumnExpansion(_Expansion):
+    """One degree's terms in Fortran order, from first to last: a fresh page is still in cache."""
+
+    cdef Matrix below
+    cdef intp p, size
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp i, first = index * TOUCHED_BYTES
-        for i from first <= i < min(first + TOUCHED_BYTES, self.n_bytes) by 4096:
-            self.start[i] = 0
+        if self.X.single:
+            _expand_columns(self, <float*>self.out, index * TASK_VALUES)
+        else:
+            _expand_columns(self, <double*>self.out, index * TASK_VALUES)
+
+
+cdef void _expand_columns(_ColumnExpansion job, real* out, intp start) noexcept nogil:
+    cdef intp n = job.X.n_rows, stop = min(start + TASK_VALUES, job.size), row = start % n
+    cdef const int64_t* starts = &job.starts[job.p, 0]
+    cdef const int64_t* lower = &job.starts[job.p - 1, 0]
+    cdef intp count, head, source, j = 0, term = starts[0] + start // n
+    cdef const real* a
+    cdef const real* b
+    cdef Vec[real] poison = splat(<real>0)
+    while start < stop:
+        while term >= starts[j + 1]:
+            j += 1
+        source = (lower[j + job.distinct] - lower[0]) + (term - starts[j])
+        count = min(n - row, stop - start)
+        a = <const real*>job.below.data + source * n + row
+        b = <const real*>job.X.data + j * n + row
+        head = min(count - 1, (-<intp>(out + start) & 63) // <intp>sizeof(real))  # to a cache line
+        _multiply(out + start, a, b, False, head, &poison)
+        _multiply(out + start + head, a + head, b + head, False, count - head, &poison)
+        start, term, row = start + count, term + 1, 0
+    if any_nan(poison):
+        job.non_finite = True
+
+
+cdef object _expand_by_columns(X, intp low, intp high, bint distinct, bint bias):
+    cdef _ColumnExpansion job = _ColumnExpansion.__new__(_ColumnExpansion)
+    job.bind(X, low, high, distinct, bias)
+    cdef intp first, last, n = job.X.n_rows, d = job.X.n_cols
+    out = np.empty((n, job.n_out), X.dtype, "F")
+    out[:, :bias] = 1
+    if low == 1:
+        out[:, bias : bias + d] = X
+    features = below = out[:, bias : bias + d] if low == 1 else np.asfortranarray(X)
+    job.X = as_matrix(features)
+    if high == 1:  # otherwise the products show it
+        require_finite(X)
+    for p in range(1, high):
+        first, last = job.starts[p, 0] - job.hidden, job.starts[p, d] - job.hidden
+        if first >= 0:
+            terms = out[:, bias + first : bias + last]
+        else:
+            terms = np.empty((n, last - first), X.dtype, "F")
+        job.p, job.size = p, terms.size
+        job.below, job.out = as_matrix(below), <char*>as_matrix(terms).data
+        job.run(ceil_div(job.size, TASK_VALUES), job.size)
+        below = terms
+    job.check(X)
+    return out
 
 
 def expand_dense(X, intp low, intp high, bint distinct, bint bias, str order):
     """The terms of each row, in X's type. Their number must be known to fit in memory."""
-    cdef _DenseExpansion job = _DenseExpansion.__new__(_DenseExpansion)
-    cdef _FirstTouch touch = _FirstTouch.__new__(_FirstTouch)
+    if order == "F":
+        return _expand_by_columns(np.asarray(X), low, high, distinct, bias)
+    cdef _RowExpansion job = _RowExpansion.__new__(_RowExpansion)
     job.bind(np.asarray(X), low, high, distinct, bias)
-    out = np.empty((job.X.n_rows, job.n_out), X.dtype, order)
-    job.out, job.by_columns = <char*>as_matrix(out).data, order == "F"
-    cdef intp n_terms = job.hidden + job.n_out
+    out = np.empty((job.X.n_rows, job.n_out), X.dtype)
+    job.out = <char*>as_matrix(out).data
+    cdef intp n_terms = job.hidden + job.n_out, kept = job.hidden + job.X.n_cols + 16
     job.height = min(max(CHUNK_VALUES // (n_terms + 1), 1), <intp>MAX_HEIGHT, job.X.n_rows)
-    if job.by_columns:  # long runs of each column matter more than the cache
-        job.height = max(PANEL_VALUES // (job.hidden + job.X.n_cols), <intp>MAX_HEIGHT)
-        job.height = round_up(min(job.height, job.X.n_rows), 16)
-        touch.start, touch.n_bytes = job.out, out.nbytes
-        touch.run(ceil_div(touch.n_bytes, TOUCHED_BYTES), out.size)
-    job.expand(X, n_terms, job.height, 8 * job.height * (job.hidden + job.X.n_cols + 17) + 128)
+    if n_terms <= FEW_TERMS:
+        job.by_lanes, job.height, kept = True, PANEL_HEIGHT, n_terms + 1
+    job.expand(X, n_terms, job.height, 8 * job.height * kept + 64)
     return out
 
 

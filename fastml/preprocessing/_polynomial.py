@@ -152,7 +152,9 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         values, terms = self._features(X), _Terms(*self._terms)
         shape = values.shape[0], terms.count(values.shape[1])
         sparse = not isinstance(values, np.ndarray)
-        n_bytes = _sparse_bytes(values, terms) if sparse else _dense_bytes(values, terms)
+        n_bytes = (
+            _sparse_bytes(values, terms) if sparse else _dense_bytes(values, terms, self.order)
+        )
         require_memory(n_bytes, f"An output of {shape[0]} rows and {shape[1]} columns", ADVICE)
         if terms.low > terms.high:
             require_finite(values)
@@ -215,11 +217,12 @@ class PolynomialFeatures(TransformerMixin, Estimator):
         return tags
 
 
-def _dense_bytes(X: Array, terms: _Terms) -> int:
+def _dense_bytes(X: Array, terms: _Terms, order: str) -> int:
     """The terms below the lowest degree count too: they are made on the way."""
     n, d = X.shape
     hidden = terms.count_up_to(min(terms.low - 1, terms.high), d)
-    return X.itemsize * n * terms.count(d) + 8 * (min(n, 1024) * hidden + terms.high * (d + 1))
+    at_once = n if order == "F" else min(n, 1024)
+    return X.itemsize * n * terms.count(d) + 8 * (at_once * hidden + terms.high * (d + 1))
 
 
 def _sparse_bytes(X: Matrix, terms: _Terms) -> int:

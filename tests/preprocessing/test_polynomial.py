@@ -53,6 +53,29 @@ def test_storage_does_not_matter(rng, layout, order):
     assert_allclose(out.toarray() if sp.issparse(out) else out, products(X, 0, 3, False, True))
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("shape", [(3001, 30), (600_001, 1)])
+def test_columns_may_straddle_tasks(rng, shape):
+    X = rng.normal(size=shape)
+    out = PolynomialFeatures(order="F").fit_transform(X)
+    assert_array_equal(out, products(X, 0, 2, False, True))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("d", [2, 20])
+def test_bad_values_and_overflow_are_named(order, d):
+    X = np.ones((70, d))
+    for degree, value, word in [
+        (1, np.nan, "NaN"),
+        (2, np.inf, "infinity"),
+        (2, 1e200, "overflow"),
+    ]:
+        model = PolynomialFeatures(degree, order=order).fit(np.ones((1, d)))
+        X[-1, -1] = value
+        with pytest.raises(ValueError, match=word):
+            model.transform(X)
+
+
 def test_sparse_columns_past_32_bits():
     d = 100_000
     X = sp.csc_matrix(([2.0, 3.0], ([0, 0], [0, d - 1])), shape=(2, d))

@@ -159,7 +159,7 @@ cdef class _Copy(Job):
     cdef const intp[::1] places
     cdef const double[::1] factors
     cdef intp height
-    cdef bint infinite
+    cdef bint in_order, infinite  # tasks that overwrite X must run in order
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp start = index * self.height, stop = min(start + self.height, self.X.n_rows)
@@ -171,7 +171,7 @@ cdef class _Copy(Job):
     cdef object copy(self, X, out, Copy kind):
         self.out, self.kind = as_matrix(out), kind
         self.height = max(TASK_VALUES * self.X.n_rows // max(X.size, 1), 1)
-        self.run(ceil_div(self.X.n_rows, self.height), X.size)
+        self.run(ceil_div(self.X.n_rows, self.height), 0 if self.in_order else X.size)
         if self.infinite:
             require_finite(X, allow_nan=True)
         return out
@@ -258,8 +258,8 @@ cdef object _select_sparse(X, const int[::1] places, intp k):
     return type(X)((values[:count], indices.base[:count], indptr.base), shape=(view.n_rows, k))
 
 
-def select_columns(X, mask):
-    """X[:, mask], in X's storage."""
+def select_columns(X, mask, bint in_place=False):
+    """X[:, mask], in X's storage. `in_place` lets it overwrite X, and return a view of it."""
     cdef _Copy job = _Copy.__new__(_Copy)
     job.X, picks = as_matrix(X), mask.nonzero()[0]
     cdef intp n = job.X.n_rows, k = len(picks)
@@ -274,4 +274,5 @@ def select_columns(X, mask):
         return _select_sparse(X, places.astype(np.intc), k)
     X = np.asfortranarray(X)
     job.X, job.places = transposed(as_matrix(X)), places
-    return job.copy(X, np.empty((k, n), X.dtype), SOME_ROWS).T
+    job.in_order = in_place and X.flags.writeable and 2 * k > len(mask)
+    return job.copy(X, X.T[:k] if job.in_order else np.empty((k, n), X.dtype), SOME_ROWS).T

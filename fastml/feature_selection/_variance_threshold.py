@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 
 from fastml._base import Estimator, fitting, rowwise
 from fastml._data.features import as_features
+from fastml._data.frames import is_frame
 from fastml._ext.columnwise import select_columns
 from fastml._params import NON_NEGATIVE
 from fastml._solvers.moments import Moments, present_mean_and_variance, present_moments
@@ -102,7 +103,8 @@ class VarianceThreshold(SelectorMixin, Estimator):
         """
         mask = self._get_support_mask()
         if _holds_floats(X) and mask.any():
-            return select_columns(self._features(X), mask)
+            # What polars shares is read-only, so a writable array is a copy of our own.
+            return select_columns(self._features(X), mask, in_place=_is_polars(X))
         if sp.issparse(X):  # SciPy's indexing trusts the structure, so check that first
             self._features(X)
         return super().transform(X)
@@ -140,9 +142,10 @@ def _holds_floats(X: Data) -> bool:
     """Whether all values have one float type, so that reading X as features changes none."""
     if type(X) is np.ndarray or sp.issparse(X):
         return X.dtype in (np.float64, np.float32)
-    if type(X).__name__ != "DataFrame":
-        return False
-    # polars capitalises the names. So does pandas, but for types that can hold its NA.
-    names = ("Float64", "Float32") if isinstance(X.columns, list) else ("float64", "float32")
-    dtypes = set(X.dtypes)
-    return len(dtypes) == 1 and str(dtypes.pop()) in names
+    if _is_polars(X):
+        return {kind.__name__ for kind in set(map(type, X.dtypes))} in ({"Float64"}, {"Float32"})
+    return is_frame(X) and set(map(str, set(X.dtypes))) in ({"float64"}, {"float32"})
+
+
+def _is_polars(X: Data) -> bool:
+    return is_frame(X) and not hasattr(X, "iloc")

@@ -154,3 +154,14 @@ def test_infinity_is_found_in_any_column(rng, order, place):
     X[5], X[place] = np.nan, np.inf
     with pytest.raises(ValueError, match="infinity"):
         model.transform(X)
+
+
+@pytest.mark.parametrize("joined", [True, False])
+@pytest.mark.parametrize("constant", [[], [0], [1, 4], [0, 1, 2, 3]])
+def test_selecting_from_polars_leaves_the_frame_alone(rng, joined, constant):
+    pl = pytest.importorskip("polars")
+    X = np.asfortranarray(rng.normal(size=(200_000, 6)))
+    X[:, constant] = 1
+    frame = pl.DataFrame(X.copy("F") if joined else [column.copy() for column in X.T])
+    assert_array_equal(VarianceThreshold().fit_transform(frame), np.delete(X, constant, axis=1))
+    assert_array_equal(frame.to_numpy(), X)

@@ -12,8 +12,9 @@ from .gram import aligned_zeros, padded_squares
 cdef enum:
     POLL_ROWS = 256
     # A Gram matrix beyond L2 is cut into interleaved bands of rows, one for each task.
-    MAX_UNBANDED_WIDTH = 512
-    N_BANDS = 8
+    BAND_BYTES = 1 << 20
+    MAX_BANDS = 8
+    VALUES_PER_BAND = 16  # each band lists the row again, which its products must repay
 
 # A column's tallies are adjacent, so that a stored value touches one cache line.
 cdef enum Tally:
@@ -159,9 +160,12 @@ def sum_sparse_products(Table table not None, shift, bint pooled):
     listed = shift[:, :width].any(axis=0)
     listed[job.source.X.n_cols :] = True
     job.shifted = np.append(np.flatnonzero(listed), width).astype(np.intc)
-    cdef double work = (values_per_row(&job.source.X) + job.shifted.shape[0]) ** 2
-    job.n_bands = 1 if width <= MAX_UNBANDED_WIDTH else N_BANDS
-    cdef intp n_parts = count_parts(n, work, n_grams * width * width) if job.n_bands == 1 else 1
+    cdef double length = values_per_row(&job.source.X) + job.shifted.shape[0], work = length ** 2
+    cdef double most_bands = min(<double>MAX_BANDS, max(2.0, length / VALUES_PER_BAND))
+    job.n_bands = 1
+    while 4 * width * width > BAND_BYTES * job.n_bands and 2 * job.n_bands <= most_bands:
+        job.n_bands *= 2
+    cdef intp n_parts = count_parts(n, work / job.n_bands, n_grams * width * width)
     grams = padded_squares(n_parts * n_grams, width).reshape(n_parts, n_grams, width, -1)
     job.grams = grams
     job.run(n_parts * job.n_bands, n * work, 12 * width)

@@ -206,9 +206,12 @@ class KernelMachine(IterativeEstimator):
             return linear_decider(self._weights(vectors, machine), machine)
         return self._kernel_function(self._centre).decider(vectors, machine)
 
-    def _decide(self, X: Data, output: str) -> Array:
+    def _queries(self, X: Data) -> Data:
         self._check_fitted()
-        X = as_samples(X) if _is_callback(self.kernel) else self._features(X)
+        return as_samples(X) if _is_callback(self.kernel) else self._features(X)
+
+    def _decide(self, X: Data, output: str) -> Array:
+        X = self._queries(X)
         return self._cached("decide", self._decider)(X, output)
 
     def __sklearn_tags__(self) -> Tags:

@@ -11,6 +11,7 @@ from fastml._base import fitting, rowwise
 from fastml._data.targets import class_factors
 from fastml._params import BOOLEAN, CLASS_WEIGHT, RANDOM_STATE, one_of
 from fastml._scoring import ClassifierMixin
+from fastml._solvers.kernel_svm.decision import in_chunks
 from fastml._solvers.kernel_svm.dual import Solution, classification_dual
 from fastml._solvers.kernel_svm.kernels import quadratic_form
 from fastml._typing import Array, Data, Seed
@@ -49,7 +50,7 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
     shrinking : bool, default=True
         Whether to set settled rows aside until the final check.
     probability : bool, default=False
-        Whether to calibrate probabilities by cross-validation, which takes six more fits.
+        Whether to calibrate probabilities by cross-validation, which takes five more fits.
         `predict` then gives the most probable class.
     tol : float, default=1e-3
         The largest violation of the KKT conditions that may remain.
@@ -87,8 +88,9 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
         The weights of the features, for the linear kernel only.
     intercept_ : ndarray of shape (n_pairs,)
         The constant in each pair's decision value.
-    probA_, probB_ : ndarray of shape (n_classes,), or (1,) for two classes
-        A score s stands for ``1 / (1 + exp(A s + B))``. Empty without `probability`.
+    probA_, probB_ : ndarray of shape (n_pairs,)
+        A pair's first class has the probability ``1 / (1 + exp(A s + B))``, where s is the
+        decision value in its favour. Empty without `probability`.
     fit_status_ : int
         0 if the solver converged, else 1.
     n_iter_ : ndarray of shape (n_pairs,)
@@ -187,10 +189,11 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
             plain = SVC(**self.get_params(deep=False)).set_params(
                 probability=False,
                 verbose=False,
-                decision_function_shape="ovr",
+                gamma=self._gamma,
+                decision_function_shape="ovo",
                 class_weight=dict(enumerate(self.class_weight_)),
             )
-            self.probA_, self.probB_ = fit_sigmoids(plain, samples, block.y, block.weight)
+            self.probA_, self.probB_ = fit_sigmoids(plain, samples, block.y, block.weight, dual)
         return self
 
     @rowwise
@@ -274,8 +277,12 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
         self._check_fitted()
         if not len(self.probA_):
             raise NotFittedError("This SVC was fitted with probability=False. Fit it again.")
-        scores = self._decide(X, "pairs" if len(self.classes_) == 2 else "scores")
-        return log_probabilities(scores, self.probA_, self.probB_)
+
+        def calibrated(X: Data, output: str) -> Array:
+            scores = self._cached("decide", self._decider)(X, output)
+            return log_probabilities(scores, self.probA_, self.probB_, len(self.classes_))
+
+        return in_chunks(calibrated, len(self.probA_))(self._queries(X), "pairs")
 
     @property
     def _calibrates(self) -> bool:

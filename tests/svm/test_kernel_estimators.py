@@ -10,12 +10,10 @@ import pytest
 import scipy.sparse as sp
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.callback import ScoringMonitor
-from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.model_selection import cross_val_score
 
 from fastml import SVC, SVR, jit_kernel, jit_metric
 from tests.support.protocol import estimator_checks
@@ -224,24 +222,12 @@ def test_margins_are_distances_in_the_feature_space(kernel):
     assert_allclose(margins.geometric, margins.functional / norm)
 
 
-@pytest.mark.parametrize("first_row", [0, 50])
-def test_probabilities_are_those_of_calibrated_classifier_cv(first_row):
-    X, y = (part[first_row:] for part in load_iris(return_X_y=True))
-    model = SVC(probability=True, random_state=3, decision_function_shape="ovo").fit(X, y)
-    folds = StratifiedKFold(shuffle=True, random_state=3)
-    expected = CalibratedClassifierCV(SVC(), cv=folds, ensemble=False).fit(X, y).predict_proba(X)
-    assert_allclose(model.predict_proba(X), expected, atol=1e-6)
-    assert_allclose(model.predict_log_proba(X), np.log(expected), atol=1e-5)
-    assert_array_equal(model.predict(X), model.classes_[expected.argmax(1)])
-    assert b"Calibrat" not in pickle.dumps(model)
-
-
 @pytest.mark.parametrize("kernel", ["rbf", "precomputed", gaussian])
 def test_probabilities_with_zero_weights_and_a_class_of_one(kernel):
     X, y = task(SVC)
     y[-1], weight = 9, np.arange(120) % 3
     data = gaussian(X, X) if kernel == "precomputed" else X
-    model = SVC(kernel=kernel, probability=True).fit(data, y, sample_weight=weight)
+    model = SVC(kernel=kernel, probability=True, random_state=0).fit(data, y, sample_weight=weight)
     probabilities = model.predict_proba(data)
     assert_allclose(probabilities.sum(axis=1), 1)
     assert_array_equal(model.predict(data), model.classes_[probabilities.argmax(1)])

@@ -83,7 +83,7 @@ def linear_weights(vectors: Matrix, machine: Machine, centre: Array | None) -> M
             return _coef_by_pair(machine) @ sp.csr_array(vectors)
         return sp.csr_array(linear_weights(vectors.toarray(), machine, centre))
     weights = np.zeros((k * (k - 1) // 2, vectors.shape[1]))
-    for pairs, count, end in zip(_pairs_of_classes(k), machine.counts, np.cumsum(machine.counts)):
+    for pairs, count, end in zip(pairs_of_classes(k), machine.counts, np.cumsum(machine.counts)):
         if count:
             own = slice(end - count, end)
             weights[pairs] += back_project(vectors[own], machine.coef[:, own].T, centre)
@@ -119,7 +119,7 @@ def in_chunks(decide: Decide, values_per_row: int) -> Decide:
     return decide_chunks
 
 
-def _pairs_of_classes(n_classes: int) -> Array:
+def pairs_of_classes(n_classes: int) -> Array:
     """[c, line]: the pair that a line of the coefficients belongs to, among class c's vectors."""
     table = np.empty((n_classes, n_classes - 1), np.intp)
     for pair, (first, second) in enumerate(combinations(range(n_classes), 2)):
@@ -129,7 +129,7 @@ def _pairs_of_classes(n_classes: int) -> Array:
 
 def _coef_by_pair(machine: Machine) -> Matrix:
     k, n_vectors = machine.n_classes, machine.coef.shape[1]
-    pairs = np.repeat(_pairs_of_classes(k)[: len(machine.counts)], machine.counts, axis=0)
+    pairs = np.repeat(pairs_of_classes(k)[: len(machine.counts)], machine.counts, axis=0)
     starts = np.arange(n_vectors + 1) * (k - 1)
     shape = k * (k - 1) // 2, n_vectors
     return sp.csc_array((machine.coef.T.ravel(), pairs.ravel(), starts), shape=shape).tocsr()

@@ -1,5 +1,6 @@
 from libc.math cimport sqrt
 
+from .matrix cimport Matrix
 from .shortlist cimport Shortlist
 from .simd cimport (
     DOUBLE_LANES, Vec, inlined, intp, splat, vabs, vexp, vlog, vmax, vmin, vsqrt, where_equal,
@@ -56,6 +57,12 @@ cdef const double* as_values(object array, intp length) except? NULL
 # Offer each row of the panel to each query, at its exact distance.
 cdef void measure(
     const Metric* metric, const Panel* panel, Query* queries, intp n_queries
+) noexcept nogil
+
+# The same for a few rows where they lie in X, which is dense with adjacent columns. Euclidean and
+# cosine only. The query's values are padded with zeros to whole vectors.
+cdef void measure_in_place(
+    const Metric* metric, const Matrix* X, const int* rows, intp count, Query* query
 ) noexcept nogil
 
 # An upper bound on the sum of terms of any row that is within this distance.

@@ -8,11 +8,11 @@ import numpy as np
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from .matrix cimport Matrix, as_matrix, load_panel, stored_value, values_per_row
+from .matrix cimport as_matrix, load_panel, stored_value, values_per_row
 from .shortlist cimport NO_ROW, offer
 from .simd cimport (
     VECTOR_REGISTERS, ceil_div, count_bits, count_from, lane_min, lanes_at_most, lanes_equal, load,
-    load_wide, lowest_bit, store, store_first, stored,
+    load_wide, load_wide_first, lowest_bit, prefetch, store, store_first, stored, transpose,
 )
 from .threads cimport Job
 
@@ -21,6 +21,7 @@ cdef enum:
     MAX_WHOLE_P = 32  # beyond this, exp and log are cheaper than repeated products
     FEW_HITS = 4  # cheaper to offer one by one than to sort out in vectors
     ROWS_PER_TASK = 512
+    BYTES_AHEAD = 512
 
 # Outside this range a sum of powers may have underflowed or overflowed.
 cdef double SMALLEST_SUM = 1e-280, LARGEST_SUM = 1e280
@@ -254,6 +255,72 @@ cdef void measure(
         _measure(metric, panel, <const float*>panel.values, queries, n_queries)
     else:
         _measure(metric, panel, <const double*>panel.values, queries, n_queries)
+
+
+cdef inline inlined _add_square(
+    Kind kind, const stored** rows, const double* query, intp j, int n_values, Vec[double]* total
+) noexcept nogil:
+    """Terms are found along each row, and turned so that each lane adds its own in order."""
+    cdef Vec[double] terms[DOUBLE_LANES]
+    cdef Vec[double] x, value = load(query + j)
+    cdef int i
+    for i in range(DOUBLE_LANES):
+        if n_values == DOUBLE_LANES:
+            prefetch(<const char*>(rows[i] + j) + BYTES_AHEAD)
+            x = load_wide(rows[i] + j)
+        else:
+            x = load_wide_first(rows[i] + j, n_values)
+        terms[i] = value * x if kind == COSINE else (value - x) * (value - x)
+    transpose(&terms[0])
+    for i in range(DOUBLE_LANES):
+        total[0] = total[0] + terms[i]
+
+
+cdef inline inlined _measure_vector(
+    Kind kind, const Metric* metric, const Matrix* X, const stored* x, const int* picks, int count,
+    Query* query,
+) noexcept nogil:
+    cdef const stored* rows[DOUBLE_LANES]
+    cdef double sums[DOUBLE_LANES]
+    cdef Vec[double] total = splat(0.0)
+    cdef intp i, j, whole = X.n_cols - X.n_cols % DOUBLE_LANES
+    for i in range(DOUBLE_LANES):
+        j = picks[min(i, count - 1)]
+        rows[i], sums[i] = x + j * X.row_stride, metric.squares[j] if kind == COSINE else 0
+    for j from 0 <= j < whole by DOUBLE_LANES:
+        _add_square(kind, &rows[0], query.values, j, DOUBLE_LANES, &total)
+    if whole < X.n_cols:
+        _add_square(kind, &rows[0], query.values, whole, X.n_cols - whole, &total)
+    if kind == COSINE:
+        total = cosine_distance(total, query.square, load(&sums[0]))
+    store(&sums[0], total)
+    cdef Panel row = Panel(NULL, X.single, 1, X.n_cols, picks, count)
+    for i in range(count):
+        _admit_each(metric, &row, rows[i], i, query, &sums[i], 1)
+
+
+cdef void _measure_in_place(
+    const Metric* metric, const Matrix* X, const stored* x, const int* rows, intp count,
+    Query* query,
+) noexcept nogil:
+    cdef intp first
+    cdef int n
+    for first from 0 <= first < count by DOUBLE_LANES:
+        n = min(count - first, <intp>DOUBLE_LANES)
+        if metric.kind == COSINE:
+            _measure_vector(COSINE, metric, X, x, rows + first, n, query)
+        else:
+            _measure_vector(EUCLIDEAN, metric, X, x, rows + first, n, query)
+
+
+cdef void measure_in_place(
+    const Metric* metric, const Matrix* X, const int* rows, intp count, Query* query
+) noexcept nogil:
+    query.n_measured += count
+    if X.single:
+        _measure_in_place(metric, X, <const float*>X.data, rows, count, query)
+    else:
+        _measure_in_place(metric, X, <const double*>X.data, rows, count, query)
 
 
 cdef class _RowSizes(Job):

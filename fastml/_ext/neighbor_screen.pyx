@@ -14,7 +14,7 @@ from libc.math cimport sqrt
 from libc.stdint cimport uint8_t, uint64_t
 
 from .matrix cimport Matrix, load_panel
-from .neighbor_metric cimport COSINE, STRIP, Panel, Query, length_of, measure
+from .neighbor_metric cimport COSINE, STRIP, Panel, Query, length_of, measure, measure_in_place
 from .neighbor_route cimport Batch, Plan, Route
 from .simd cimport (
     DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, count_bits, inlined, intp, lanes_equal,
@@ -30,7 +30,7 @@ cdef enum:
     GRID_RADIUS = 32_700  # twice its square fits in an int
     MAX_SCORE = 2 * GRID_RADIUS * GRID_RADIUS
     BATCH_PAIRS = 1 << 17  # a batch of rounded queries stays in L2
-    PANELS_PER_TASK = 8
+    COLUMNS_PER_TASK = 512  # in the panels that are rounded together
 
 
 cdef struct Grid:
@@ -172,8 +172,8 @@ cdef class Screen(Route):
         self.arrays += [center, panels, pulled]
         self.panels, self.pulled = <int*>round_up(<intp>&panel_view[0], 64), &pulled_view[0]
         cdef _Rounding job = _Rounding.__new__(_Rounding)
-        job.screen = self
-        job.run(ceil_div(self.n_panels, PANELS_PER_TASK), <double>n * d, 8 * GROUP * d)
+        job.screen, job.n_panels = self, ceil_div(COLUMNS_PER_TASK, d)
+        job.run(ceil_div(self.n_panels, job.n_panels), <double>n * d, 8 * GROUP * d)
         self.any_pulled = pulled.any()
 
     cdef inline intp panel_size(self) noexcept nogil:
@@ -312,19 +312,27 @@ cdef class Screen(Route):
         sieve.n_waiting = kept
 
     cdef void measure_waiting(self, Sieve* sieve, Query* query, double* work) noexcept nogil:
+        if not self.X.sparse and self.X.col_stride == 1:
+            measure_in_place(&self.metric, &self.X, sieve.rows, sieve.n_waiting, query)
+        else:
+            self.measure_copies(sieve.rows, sieve.n_waiting, query, work)
+        sieve.n_waiting = 0
+        self.tighten(sieve, length_of(&self.metric, query.found.last.distance) * self.grid.scale)
+
+    cdef void measure_copies(
+        self, const int* rows, intp count, Query* query, double* work
+    ) noexcept nogil:
         cdef intp picks[GROUP]
         cdef Panel panel = Panel(<const char*>work, False, GROUP, self.X.n_cols, NULL, 0)
         cdef intp i, first
-        for first from 0 <= first < sieve.n_waiting by GROUP:
-            panel.rows, panel.count = sieve.rows + first, min(<intp>GROUP, sieve.n_waiting - first)
+        for first from 0 <= first < count by GROUP:
+            panel.rows, panel.count = rows + first, min(<intp>GROUP, count - first)
             for i in range(GROUP):  # whole vectors of rows load faster
                 picks[i] = panel.rows[min(i, panel.count - 1)]
             load_panel(
                 &self.X, picks, 0, round_up(panel.count, DOUBLE_LANES), NULL, NULL, work, GROUP
             )
             measure(&self.metric, &panel, query, 1)
-        sieve.n_waiting = 0
-        self.tighten(sieve, length_of(&self.metric, query.found.last.distance) * self.grid.scale)
 
 
 cdef inline intp _review_step(intp k) noexcept nogil:
@@ -358,10 +366,11 @@ cdef int _ceiling(int* scores, intp n, intp k) noexcept nogil:
 
 cdef class _Rounding(Job):
     cdef Screen screen
+    cdef intp n_panels  # in a task
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        cdef intp panel, first = index * PANELS_PER_TASK
-        for panel in range(first, min(first + PANELS_PER_TASK, self.screen.n_panels)):
+        cdef intp panel, first = index * self.n_panels
+        for panel in range(first, min(first + self.n_panels, self.screen.n_panels)):
             _round_panel(self.screen, panel, <double*>scratch)
 
 

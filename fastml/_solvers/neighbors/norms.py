@@ -37,11 +37,14 @@ LOADING = 8  # a scan's reading of X costs as much as this many queries
 
 # What a pair costs, relative to one in a scan.
 SCREEN_COST = 1 / 6
-RECHECK_COST = 12  # after it has passed the screen
+RECHECK_COST = 5  # after it has passed the screen
+GATHERED_RECHECK_COST = 15  # the same, unless each row's values are adjacent
 LEAF_COST = 2.5  # about 7, but a sample's tree overestimates the number of pairs
 
 TREE_COLUMNS = 4  # a tree always wins up to here
-MIN_INDEXED_ROWS = 256
+WIDE_COLUMNS, WIDE_PATIENCE = 100, 8  # beyond, it seldom does, so its trial waits so much longer
+MIN_SCREENED_ROWS, MIN_SPLIT_ROWS = 96, 256
+MAX_COPIED_ROWS = 8192  # with more, gathering the few that pass takes little of a screen's time
 MIN_DENSITY = 0.15  # sparse rows fuller than this are faster treated as dense
 INVERTING = 16  # sparse queries that cost as much as an inverted index
 N_PROBES = 6  # one tile of queries
@@ -69,9 +72,10 @@ class NormSearch:
         self._screen: Screen | None = None
         self._n_asked = 0
         self._planning = threading.Lock()
-        large = X.shape[0] >= MIN_INDEXED_ROWS
-        self._can_screen = large and norm.p == 2 and norm.weights is None
-        self._can_split = large and norm.squares is None and not sp.issparse(X)
+        self._can_screen = X.shape[0] >= MIN_SCREENED_ROWS and norm.p == 2 and norm.weights is None
+        self._can_split = (
+            X.shape[0] >= MIN_SPLIT_ROWS and norm.squares is None and not sp.issparse(X)
+        )
         self._cost = SCREEN_COST if self._can_screen else 1.0  # of the best route but a tree
         self._tree_cost: float | None = None
 
@@ -100,20 +104,24 @@ class NormSearch:
         if self._screen is None:
             if not self._has_paid(SCREEN_PRICE, 1):
                 return
+            if not sp.issparse(X) and len(X) <= MAX_COPIED_ROWS:
+                self._X = X = np.ascontiguousarray(X)
             self._screen = Screen(X, norm, *center_and_spread(X, norm.squares))
         elif Q.shape[0] < MIN_PROBED_QUERIES:
             return
         picks = _spaced(Q.shape[0], N_PROBES)
         squares = None if squares is None else squares[picks]
         share = question.about(picks).share_measured(self._screen, Q[picks], squares)
-        cost = SCREEN_COST + RECHECK_COST * share
+        is_adjacent = not sp.issparse(X) and X.strides[1] == X.itemsize
+        cost = SCREEN_COST + (RECHECK_COST if is_adjacent else GATHERED_RECHECK_COST) * share
         selecting = SELECTING * question.k if isinstance(question, Nearest) else 0
         scan_cost = 1 + selecting / (X.shape[0] * (X.shape[1] + ROW_OVERHEAD))
         self._cost = min(cost, 1)
         self._route = self._screen if cost < scan_cost else Scan(X, norm)
 
     def _tree_pays(self) -> bool:
-        if not (self._can_split and self._has_paid(TREE_PRICE, self._cost)):
+        patience = WIDE_PATIENCE if self._X.shape[1] > WIDE_COLUMNS else 1
+        if not (self._can_split and self._has_paid(TREE_PRICE, self._cost / patience)):
             return False
         if self._tree_cost is None:
             self._tree_cost = _estimate_tree_cost(self._X, self._norm)

@@ -20,5 +20,6 @@ def loss_pass(
     shift: Array | None = None,
     constant: bool = True,
     leverage: Array | None = None,
+    least_share: float = ...,
     row_terms: Array | None = None,
 ) -> tuple[float, Any, Any]: ...

@@ -6,17 +6,16 @@ through in chunks, whose per-row values lie as [score, row], so that a lane hold
 
 import numpy as np
 
-from libc.math cimport sqrt
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from .dense_scores cimport Strip, add_dense_sums, dense_scores
-from .gram cimport add_gram
+from .gram_queues cimport QUEUE, Queue, Source, enqueue, flush
 from .losses cimport SOFTMAX, Loss, Terms, as_loss, evaluate
-from .matrix cimport Matrix, as_matrix, load_rows, stored_value, values_per_row
+from .matrix cimport Matrix, as_matrix, as_values, load_rows, stored_value, values_per_row
 from .simd cimport (
-    DOUBLE_LANES, Vec, any_nan, intp, lane_sum, lanes_less, load, lowest_bit, muladd, round_up,
-    splat, store, vmin, where_equal, where_less,
+    DOUBLE_LANES, Vec, any_nan, intp, lane_sum, lanes_less, load, muladd, round_up, splat, store,
+    vmax, vmin, where_equal, where_less,
 )
 from .softmax cimport softmax_terms
 from .sparse_scores cimport Row, scatter, sparse_scores
@@ -24,6 +23,7 @@ from .threads cimport Job, carve, count_parts, part_start
 from .vectors cimport add_multiple
 
 from .checks import require_finite
+from .threads import max_threads
 
 cdef object empty = np.empty, zeros = np.zeros
 
@@ -38,10 +38,14 @@ cdef enum:
     PAD = 8  # doubles in a cache line; a whole number of vectors
     CHUNK_VALUES = 2048  # a chunk of dense rows stays in L1
     PREFETCH_VALUES = 1 << 15  # two chunks no larger than this fit in L2
-    QUEUE = 64  # rows that wait for each Gram matrix, so that its update is worth the traffic
+    # So many Gram matrices, with so many values in all, are shared out to threads in place of
+    # the rows. Each thread then scores every row, but no matrix is held twice.
+    SHARED_GRAMS = 8
+    SHARED_VALUES = 1 << 20
 
 
 cdef struct Chunk:
+    intp first  # row of the task
     intp start
     intp count
     double* targets
@@ -52,9 +56,7 @@ cdef struct Chunk:
     Strip strip
     const double* doubles  # the dense rows, in place or copied; NULL if `floats` has them
     const float* floats
-    intp* queue_lengths
-    intp* queued_rows
-    double* queued_weights
+    Queue* queues  # one for each Gram matrix; the `gram` of another task's is NULL
 
 
 cdef inline Row _row(const Matrix* X, intp i) noexcept nogil:
@@ -72,8 +74,8 @@ cdef class _LossPass(Job):
     cdef const double* theta  # dense X: (k, stride); sparse X: (n_features + 1, k)
     cdef const double* leverage  # laid out like theta; NULL keeps every row
     cdef double[:, ::1] row_terms
-    cdef double constant
-    cdef intp k, stride, height, n_grams, n_parts
+    cdef double constant, least_share
+    cdef intp k, stride, height, n_grams, n_parts, n_shares
     cdef intp pitch  # room for each column's sums
     # Each part's sums: the loss, in a line of its own, the columns' sums, the Gram matrices.
     cdef double* sums
@@ -91,46 +93,63 @@ cdef class _LossPass(Job):
         chunk.scores = <double*>carve(&scratch, self.k * line)
         chunk.slopes = <double*>carve(&scratch, 2 * self.k * line)
         chunk.rows = <double*>carve(&scratch, 8 * row_values)
-        chunk.queue_lengths = <intp*>carve(&scratch, 8 * self.n_grams)
-        chunk.queued_rows = <intp*>carve(&scratch, 8 * QUEUE * self.n_grams)
-        chunk.queued_weights = <double*>carve(&scratch, 8 * QUEUE * self.n_grams)
+        chunk.queues = <Queue*>carve(&scratch, self.n_grams * sizeof(Queue))
         return scratch - first
 
-    cdef void task(self, intp part, char* scratch) noexcept nogil:
-        cdef intp i, c, gram, k = self.k, stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+    cdef void task(self, intp index, char* scratch) noexcept nogil:
+        cdef intp gram, part = index // self.n_shares, share = index % self.n_shares
+        cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
+        cdef intp gram_size = (self.X.n_cols + 1) * self.stride
         cdef double* sums = self.sums + part * self.part_size
-        cdef double* squares = sums + PAD + 2 * k * self.stride
+        cdef double loss
         cdef Chunk chunk
         self.lay_out(&chunk, scratch)
-        memset(sums, 0, 8 * self.part_size)
-        memset(scratch, 0, <char*>chunk.queued_rows - scratch)
-        chunk.start = part_start(self.X.n_rows, self.n_parts, part)
+        memset(scratch, 0, <char*>chunk.queues - scratch)
+        if share == 0:
+            memset(sums, 0, 8 * self.grams_offset)
+        for gram in range(self.n_grams):
+            chunk.queues[gram].length, chunk.queues[gram].offered = 0, 0
+            chunk.queues[gram].gram = NULL
+            if gram % self.n_shares == share and not self.is_cancelled():
+                chunk.queues[gram].gram = sums + self.grams_offset + gram * gram_size
+                memset(chunk.queues[gram].gram, 0, 8 * gram_size)
+        chunk.start = chunk.first = part_start(self.X.n_rows, self.n_parts, part)
         while chunk.start < stop:
             chunk.count = min(self.height, stop - chunk.start)
             if not self.X.sparse:
                 self.locate(&chunk)
             self.score(&chunk, self.theta, False, chunk.scores)
             self.read_weights(&chunk)
-            sums[0] += self.softmax(&chunk) if self.loss.kind == SOFTMAX else self.pointwise(&chunk)
-            if self.row_terms is not None:
-                for i in range(chunk.count):
-                    for c in range(self.row_terms.shape[1]):
-                        self.row_terms[chunk.start + i, c] = chunk.slopes[c * self.height + i]
-            if self.order != VALUE and self.X.sparse:
-                self.add_sparse(&chunk, sums + PAD)
-            elif self.order == DIAGONAL:
-                self.add_dense(&chunk, False, chunk.slopes, 2 * k, sums + PAD)
-                self.add_dense(&chunk, True, chunk.slopes + k * self.height, k, squares)
-            elif self.order != VALUE:
-                self.add_dense(&chunk, False, chunk.slopes, k, sums + PAD)
+            loss = self.softmax(&chunk) if self.loss.kind == SOFTMAX else self.pointwise(&chunk)
+            if share == 0:
+                sums[0] += loss
+                self.add_derivatives(&chunk, sums + PAD)
             if self.n_grams:
-                self.choose_rows(&chunk, sums + self.grams_offset)
+                self.choose_rows(&chunk)
             chunk.start += chunk.count
             if chunk.start % (16 * self.height) < self.height and self.interrupted():
                 return
-        if self.n_grams:
-            for gram in range(self.n_grams):
-                self.flush(&chunk, gram, sums + self.grams_offset)
+        for gram in range(self.n_grams):
+            self.add_queued(&chunk, &chunk.queues[gram])
+
+    cdef inline bint is_cancelled(self) noexcept nogil:
+        """Asked before each piece of work on a Gram matrix, if that takes a while."""
+        return self.X.n_cols >= 256 and self.interrupted()
+
+    cdef void add_derivatives(self, Chunk* chunk, double* sums) noexcept nogil:
+        cdef intp i, c, k = self.k
+        if self.row_terms is not None:
+            for i in range(chunk.count):
+                for c in range(self.row_terms.shape[1]):
+                    self.row_terms[chunk.start + i, c] = chunk.slopes[c * self.height + i]
+        if self.order != VALUE and self.X.sparse:
+            self.add_sparse(chunk, sums)
+        elif self.order == DIAGONAL:
+            self.add_dense(chunk, False, chunk.slopes, 2 * k, sums)
+            sums += 2 * k * self.stride
+            self.add_dense(chunk, True, chunk.slopes + k * self.height, k, sums)
+        elif self.order != VALUE:
+            self.add_dense(chunk, False, chunk.slopes, k, sums)
 
     cdef void locate(self, Chunk* chunk) noexcept nogil:
         """Dense rows are copied only if their values are not adjacent."""
@@ -277,94 +296,65 @@ cdef class _LossPass(Job):
                 scatter(<const double*>X.data + first, row, factors, pitch, diagonal, sums)
             scatter(&constant, Row(&last, 1, 0), factors, pitch, diagonal, sums)
 
-    cdef void choose_rows(self, Chunk* chunk, double* grams) noexcept nogil:
+    cdef void choose_rows(self, Chunk* chunk) noexcept nogil:
         """Queue rows for each Gram matrix: all that count, or a reweighted sample of them."""
-        cdef intp i, a, b, gram = 0, k = self.k, height = self.height
+        cdef intp i, a, b, k = self.k, height = self.height
+        cdef Queue* queue = chunk.queues
         cdef double* draws = chunk.targets
-        cdef double* reach = chunk.slopes
-        cdef Vec[double] weight, chance, zero = splat(0.0), one = splat(1.0)
-        cdef bint pairs = self.order == PAIRS
-        cdef unsigned kept
         if self.leverage:
-            self.score(chunk, self.leverage, True, reach)
+            self.score(chunk, self.leverage, True, chunk.slopes)
             for i in range(chunk.count):  # steps of the golden ratio spread evenly over [0, 1)
                 draws[i] = <uint32_t>((chunk.start + i + 1) * 2654435769ULL) / 4294967296.0
         for a in range(k):
-            for b in range(a if pairs else 1):
-                for i from 0 <= i < chunk.count by DOUBLE_LANES:
-                    if pairs:
-                        weight = load(chunk.weights + i) * load(chunk.scores + a * height + i)
-                        weight = weight * load(chunk.scores + b * height + i)
-                    else:
-                        weight = load(chunk.slopes + (k + a) * height + i)
-                    kept = lanes_less(zero, weight)
-                    if self.leverage:
-                        chance = load(reach + a * height + i)
-                        if pairs:
-                            chance = chance + load(reach + b * height + i)
-                        chance = vmin(weight * chance, one)
-                        kept &= lanes_less(load(draws + i), chance)
-                        if kept:
-                            weight = weight / where_less(zero, chance, chance, one)
-                    if kept:
-                        self.enqueue(chunk, gram, grams, chunk.start + i, weight, kept)
-                gram += 1
+            if self.order == BLOCKS:
+                self.offer(chunk, queue + a, chunk.slopes + (k + a) * height, a, -1, 0)
+                continue
+            for b in range(a):
+                if queue.gram:
+                    self.offer_pair(chunk, queue, a, b)
+                queue += 1
 
-    cdef inline void enqueue(
-        self, Chunk* chunk, intp gram, double* grams, intp row, Vec[double] weight, unsigned kept
+    cdef inline void offer_pair(self, Chunk* chunk, Queue* queue, intp a, intp b) noexcept nogil:
+        cdef double* weights = chunk.slopes + self.k * self.height  # the curvatures are not needed
+        cdef const double* first = chunk.scores + a * self.height
+        cdef const double* second = chunk.scores + b * self.height
+        cdef Vec[double] weight, total = splat(0.0)
+        cdef intp i, n_seen = chunk.start + chunk.count - chunk.first
+        for i from 0 <= i < chunk.count by DOUBLE_LANES:
+            weight = load(chunk.weights + i) * load(first + i) * load(second + i)
+            store(weights + i, weight)
+            total = total + weight
+        queue.offered += lane_sum(total)
+        cdef double least = self.least_share * n_seen / max(queue.offered, 1e-290)
+        self.offer(chunk, queue, weights, a, b, least)
+
+    cdef inline void offer(
+        self, Chunk* chunk, Queue* queue, const double* weights, intp a, intp b, double least
     ) noexcept nogil:
-        cdef double weights[DOUBLE_LANES]
-        cdef intp* rows = chunk.queued_rows + gram * QUEUE
-        cdef double* queued_weights = chunk.queued_weights + gram * QUEUE
-        cdef intp length = chunk.queue_lengths[gram]
-        store(&weights[0], weight)
-        while kept:
-            rows[length], queued_weights[length] = row + lowest_bit(kept), weights[lowest_bit(kept)]
-            length += 1
-            kept &= kept - 1
-        chunk.queue_lengths[gram] = length
-        if length > QUEUE - DOUBLE_LANES:
-            self.flush(chunk, gram, grams)
+        """A row's chance is its weight times its reach in classes a and b, or times `least`."""
+        cdef const double* reach = chunk.slopes
+        cdef const double* draws = chunk.targets
+        cdef Vec[double] weight, chance, zero = splat(0.0), one = splat(1.0)
+        cdef intp i
+        cdef unsigned kept
+        for i from 0 <= i < (chunk.count if queue.gram else 0) by DOUBLE_LANES:
+            weight = load(weights + i)
+            kept = lanes_less(zero, weight)
+            if self.leverage:
+                chance = load(reach + a * self.height + i)
+                if b >= 0:
+                    chance = vmax(splat(least), chance + load(reach + b * self.height + i))
+                chance = vmin(weight * chance, one)
+                kept &= lanes_less(load(draws + i), chance)
+                if kept:
+                    weight = weight / where_less(zero, chance, chance, one)
+            if kept and enqueue(queue, chunk.start + i, weight, kept):
+                self.add_queued(chunk, queue)
 
-    cdef void flush(self, Chunk* chunk, intp gram, double* grams) noexcept nogil:
-        """Add the queued rows to the lower triangle."""
-        cdef intp i, j, count = chunk.queue_lengths[gram], stride = self.stride
-        cdef intp width = self.X.n_cols + 1
-        cdef const intp* picks = chunk.queued_rows + gram * QUEUE
-        cdef double* weights = chunk.queued_weights + gram * QUEUE
-        cdef double* out = grams + gram * width * stride
-        cdef double* rows = chunk.rows
-        cdef Vec[double] root
-        chunk.queue_lengths[gram] = 0
-        if count == 0 or (width > 256 and self.interrupted()):
-            return
-        if self.X.sparse:
-            for i in range(count):
-                self.add_sparse_product(picks[i], weights[i], out)
-            return
-        load_rows(&self.X, picks, 0, count, self.shift, NULL, rows, stride)
-        for i in range(count):
-            rows[i * stride + width - 1] = self.constant
-        for i in range(count):
-            weights[i] = sqrt(weights[i])
-        for i in range(count):
-            root = splat(weights[i])
-            for j from i * stride <= j < (i + 1) * stride by DOUBLE_LANES:
-                store(rows + j, root * load(rows + j))
-        add_gram(out, stride, rows, rows, stride, width, count)
-
-    cdef void add_sparse_product(self, intp row, double weight, double* gram) noexcept nogil:
-        cdef Matrix X = self.X
-        cdef intp a, b, stride = self.stride, first = X.indptr[row]
-        cdef double* last = gram + X.n_cols * stride
-        cdef double* line
-        cdef double factor
-        for a in range(first, X.indptr[row + 1]):
-            factor, line = weight * stored_value(&X, a), gram + X.indices[a] * stride
-            last[X.indices[a]] += factor * self.constant
-            for b in range(first, a + 1):
-                line[X.indices[b]] += factor * stored_value(&X, b)
-        last[X.n_cols] += weight * self.constant
+    cdef void add_queued(self, Chunk* chunk, Queue* queue) noexcept nogil:
+        if self.is_cancelled():
+            queue.length = 0
+        flush(queue, Source(&self.X, self.shift, self.constant, self.stride, chunk.rows))
 
     cdef object attach_weights(self, theta, const double** place):
         """Point `place` at theta, in the layout for X. Returns what owns the memory."""
@@ -390,7 +380,7 @@ cdef class _LossPass(Job):
         owner = zeros((1, self.stride + PAD))
         self.shift = <const double*>as_matrix(owner).data
         if shift is not None:
-            memcpy(<double*>self.shift, _values(shift, self.X.n_cols), 8 * self.X.n_cols)
+            memcpy(<double*>self.shift, as_values(shift, self.X.n_cols), 8 * self.X.n_cols)
         return owner
 
     cdef int attach_targets(self, y, weight) except -1:
@@ -405,28 +395,20 @@ cdef class _LossPass(Job):
                 raise ValueError(f"y has {self.Y.n_cols} columns, for {self.k} scores.")
         if n_targets != self.X.n_rows:
             raise ValueError(f"Expected {self.X.n_rows} targets, got {n_targets}.")
-        self.weight = _values(weight, n_targets)
+        self.weight = as_values(weight, n_targets)
         return 0
-
-
-cdef const double* _values(object array, intp length) except? NULL:
-    if array is None:
-        return NULL
-    cdef const double[::1] values = array
-    if values.shape[0] != length:
-        raise ValueError(f"Expected {length} values, got {values.shape[0]}.")
-    return &values[0]
 
 
 def loss_pass(
     X, y, weight, loss, theta, Order order, shift=None, bint constant=True, leverage=None,
-    row_terms=None,
+    double least_share=0, row_terms=None,
 ):
     """The weighted sum of the losses at scores [X - shift, constant] @ theta, and derivatives.
 
     Returns (value, gradient, curvature). The curvature is None below DIAGONAL; there it has shape
-    (n_features + 1, 2k); above, it is a stack of matrices whose lower triangles hold the sums.
+    (n_features + 1, 2k); above, a stack of matrices with padded rows, summed up to the diagonal.
     Given `leverage`, a row enters a matrix with probability weight * (row ** 2 @ leverage).
+    A pair of classes keeps about `least_share` of the rows, however small its weights are.
     `row_terms` gets each row's k weighted slopes and, if it is 2k wide, its curvatures.
     Only dense X can be shifted. Raises where X is not finite.
     """
@@ -439,7 +421,7 @@ def loss_pass(
         raise ValueError("Expected at least one score, and no shift for sparse X.")
     if row_terms is not None and row_terms.shape not in ((n, k), (n, 2 * k)):
         raise ValueError(f"row_terms has shape {row_terms.shape}, for {n} rows and {k} scores.")
-    job.k, job.stride, job.row_terms = k, stride, row_terms
+    job.k, job.stride, job.row_terms, job.least_share = k, stride, row_terms, least_share
     job.attach_targets(y, weight)
     owners = [job.attach_weights(theta, &job.theta)]
     if not job.X.sparse:
@@ -459,14 +441,16 @@ def loss_pass(
     cdef double length = values_per_row(&job.X)
     cdef double work = length * (4 + k / 2.0 if job.X.sparse else 1 + k / 4.0) + 16 * k
     work += job.n_grams * (1 if leverage is not None else 8 + length * length / 8)
-    job.n_parts = count_parts(n, work, job.part_size * 4)
+    job.n_parts, job.n_shares = count_parts(n, work, job.part_size * 4), 1
     if job.X.sparse and job.n_parts == 1:  # large as the sums are, a second thread repays its own
         job.n_parts = min(2, count_parts(n, work, job.part_size / 4))
+    if job.n_grams >= SHARED_GRAMS and job.part_size >= SHARED_VALUES:
+        job.n_parts, job.n_shares = 1, min(max_threads(), job.n_grams)
 
     buffer = empty((1, job.n_parts * job.part_size + PAD))
     cdef const double* memory = <const double*>as_matrix(buffer).data
     job.sums = <double*>round_up(<intp>memory, 64)
-    job.run(job.n_parts, n * work, job.lay_out(&chunk, <char*>memory))
+    job.run(job.n_parts * job.n_shares, n * work, job.lay_out(&chunk, <char*>memory))
     if job.suspect:
         require_finite(X)
     for part in range(1, job.n_parts):
@@ -483,7 +467,5 @@ def loss_pass(
         return job.sums[0], columns[:, :k], columns[:, k:]
     if order == GRADIENT:
         return job.sums[0], columns, None
-    steps = (8 * width * stride, 8 * stride, 8)
-    first += job.grams_offset
-    grams = np.ndarray((job.n_grams, width, width), None, buffer, 8 * first, steps)
+    grams = np.ndarray((job.n_grams, width, stride), None, buffer, 8 * (first + job.grams_offset))
     return job.sums[0], columns, grams

@@ -16,6 +16,8 @@ cdef struct Matrix:
 
 # X is what the input layer returns: an aligned 2-d float array or a canonical 32-bit CSR.
 cdef Matrix as_matrix(object X) except *
+# The values of a contiguous float64 array of this length, or NULL for None.
+cdef const double* as_values(object array, intp length) except? NULL
 
 # The loaders copy `count` rows into a work buffer as (x - shift) * scale, computed in float64,
 # whatever X's type and layout. The rows are start, start + 1, ..., or picks[start], ... where

@@ -62,6 +62,15 @@ cdef Matrix as_matrix(object X) except *:
     return view
 
 
+cdef const double* as_values(object array, intp length) except? NULL:
+    if array is None:
+        return NULL
+    cdef Array values = _describe(array, 1, b"d")
+    if values.shape[0] != length:
+        raise ValueError(f"Expected {length} values, got {values.shape[0]}.")
+    return <const double*>values.data
+
+
 # A line is a run of adjacent values in X: a row in C order, a column in Fortran order.
 cdef struct Lines:
     intp count
@@ -170,6 +179,8 @@ cdef bint _copy_lines(
     const stored* x, Lines lines, bint are_columns, bint across, real* out, intp stride
 ) noexcept nogil:
     cdef Vec[double] poison = splat(0.0)  # v - v is 0, or NaN where v is not finite
+    if across and not (are_columns or lines.picks) and 2 <= lines.length == lines.stride <= 4:
+        return _copy_narrow(x, lines, out, stride)
     if across and are_columns:
         _copy_across(x, lines, True, out, stride, &poison)
     elif across:
@@ -229,6 +240,34 @@ cdef bint _gather_columns(
             finite &= value - value == 0
             out[i * row_step + j * col_step] = <real>value
     return finite
+
+
+cdef inline inlined _split_rows(
+    const stored* x, intp width, Lines rows, real* out, intp stride, int* flawed
+) noexcept nogil:
+    cdef intp i, j
+    cdef double value, shift, scale
+    cdef int n_flawed = 0
+    for j in range(width):
+        shift = rows.shift[j] if rows.shift else 0
+        scale = rows.scale[j] if rows.scale else 1
+        for i in range(rows.count):
+            value = (x[i * width + j] - shift) * scale
+            n_flawed += value - value != 0
+            out[j * stride + i] = <real>value
+    flawed[0] = n_flawed
+
+
+cdef bint _copy_narrow(const stored* x, Lines rows, real* out, intp stride) noexcept nogil:
+    """Adjacent rows of 2 to 4 values, as a panel. A constant width lets the compiler vectorise."""
+    cdef int flawed = 0
+    if rows.length == 2:
+        _split_rows(x, 2, rows, out, stride, &flawed)
+    elif rows.length == 3:
+        _split_rows(x, 3, rows, out, stride, &flawed)
+    else:
+        _split_rows(x, 4, rows, out, stride, &flawed)
+    return not flawed
 
 
 cdef bint _load(

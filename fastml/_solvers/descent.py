@@ -136,15 +136,15 @@ def _safe_stepper(rows: Rows, problem: Problem) -> _Stepper:
         rows.derive(_zero_targets), Objective(Loss("squared_error")), 1, problem.fit_intercept
     )
     sums = squares.sums(squares.origin(), Order.DIAGONAL)[2]
-    standard = Diagonal(squares, sums)
+    standard = Diagonal(squares, sums, squares.l2)
     noise = np.random.default_rng(0).standard_normal(squares.shape)
-    vector, largest = standard.solve(noise * np.sqrt(sums[:, 1:])), 1.0
+    vector, largest = standard.solve(noise * np.sqrt(sums[:, 1:]))[0], 1.0
     for _ in range(POWER_STEPS):
         energy, pull, _ = squares.sums(vector, Order.GRADIENT)
         if not energy > 0:
             break
         pull = pull / np.sqrt(2 * energy)
-        vector = standard.solve(pull)
+        vector = standard.solve(pull)[0]
         largest = float(np.vdot(vector, pull))
     curvatures = CURVATURE_BOUNDS[problem.loss.name] * largest / standard.inverse + problem.l2
     return _Stepper(standard.means, 1 / curvatures, problem.l1_strengths())

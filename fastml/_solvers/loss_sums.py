@@ -28,15 +28,15 @@ def loss_sums(
     shift: Array | None = None,
     constant: bool = True,
     leverage: Array | None = None,
+    least_share: float = 0.0,
 ) -> tuple[Any, ...]:
     """What `loss_pass` returns for this block."""
     X, (width, k) = block.X, theta.shape
+    data = X, block.y, block.weight, loss, theta
     if k == 1 or order not in (Order.GRADIENT, Order.DIAGONAL) or not _by_columns(X, width, k):
-        return loss_pass(X, block.y, block.weight, loss, theta, order, shift, constant, leverage)
+        return loss_pass(*data, order, shift, constant, leverage, least_share)
     terms = np.empty((block.n_rows, k if order is Order.GRADIENT else 2 * k))
-    value = loss_pass(
-        X, block.y, block.weight, loss, theta, Order.VALUE, None, constant, None, terms
-    )[0]
+    value = loss_pass(*data, Order.VALUE, None, constant, row_terms=terms)[0]
     sums = project(_columns(block), terms.T)
     sums[-1] *= constant
     if order is Order.GRADIENT:

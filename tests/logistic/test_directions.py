@@ -17,4 +17,5 @@ def test_two_loops_apply_the_updated_inverse(rng, shape, n_pairs):
         left = np.eye(size) - np.outer(move, change) / product
         inverse = left @ inverse @ left.T + np.outer(move, move) / product
     gradient = rng.normal(size=shape)
-    assert_allclose(two_loops(gradient, pairs, np.copy).ravel(), inverse @ gradient.ravel())
+    step = two_loops(gradient, pairs, lambda *gradients: np.array(gradients))
+    assert_allclose(step.ravel(), inverse @ gradient.ravel())

@@ -255,7 +255,7 @@ def test_verbose_shows_a_bar(solver, n_features, capsys):
 
 @pytest.mark.parametrize("C", [1e8, np.inf])
 def test_nearly_separable_classes_under_a_weak_penalty_take_few_passes(rng, monkeypatch, C):
-    """Pixels, some of them rarely lit. Without the penalty's path this takes thousands of steps."""
+    """Pixels, some of them rarely lit. Without a cautious model this takes thousands of steps."""
     y, lit = np.arange(200) % 8, rng.random((200, 600)) < np.logspace(0, -2, 600)
     X = 255 * lit * np.abs(rng.normal(size=(200, 12)) @ rng.normal(size=(12, 600)))
     passes = mock.Mock(wraps=loss_sums)

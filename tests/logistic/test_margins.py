@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from threadpoolctl import threadpool_limits
 
-from fastml._ext.hessians import regularise, softmax_hessian
+from fastml._ext.hessians import regularise, relative_hessian, softmax_hessian
 from fastml._ext.margins import Order, loss_pass
 from fastml._solvers.objective import Loss
 from tests.support.layouts import LAYOUTS
@@ -23,6 +23,11 @@ def case(name, n, d, k, dtype=np.float64):
     y = codes if name in CLASSIFYING else rng.standard_normal((n, k))
     weight = rng.integers(3, size=n).astype(float)
     return X, y, weight, rng.standard_normal((d + 1, k)) / np.sqrt(d)
+
+
+def lower(grams):
+    """Without the rows' padding."""
+    return np.tril(grams[..., : grams.shape[1]])
 
 
 def with_ones(X):
@@ -47,7 +52,7 @@ def test_curvature_is_the_slope_of_the_gradient(name):
     nudged = [
         loss_pass(*arguments, theta + 1e-7 * e[:, None], Order.GRADIENT)[1] for e in np.eye(4)
     ]
-    assert_allclose(np.tril(grams[0]), np.tril(np.hstack(nudged - gradient)) / 1e-7, atol=1e-4)
+    assert_allclose(lower(grams)[0], np.tril(np.hstack(nudged - gradient)) / 1e-7, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -77,9 +82,7 @@ def test_every_order(n, d, k, layout, dtype):
         assert_allclose(value, weight @ row_losses(name, Z @ theta, y), rtol=1e-12)
         assert_allclose(gradient, Z.T @ slopes, atol=1e-11)
         if wanted is not None:
-            assert_allclose(
-                np.tril(curvature) if wanted.ndim == 3 else curvature, wanted, atol=1e-11
-            )
+            assert_allclose(lower(curvature) if wanted.ndim == 3 else curvature, wanted, atol=1e-11)
 
 
 @pytest.mark.parametrize("layout", ["C", "CSR"])
@@ -89,10 +92,37 @@ def test_sampled_matrices_are_close_and_keep_rare_columns(order, layout):
     X[3:, 0], X[:3, 0] = 0, 1
     arguments = LAYOUTS[layout](X), y, None, Loss("softmax"), theta
     leverage = 300 / loss_pass(*arguments, Order.DIAGONAL)[2][:, 3:]
-    exact = np.tril(loss_pass(*arguments, order)[2])
-    sampled = np.tril(loss_pass(*arguments, order, leverage=leverage)[2])
+    exact = lower(loss_pass(*arguments, order)[2])
+    sampled = lower(loss_pass(*arguments, order, leverage=leverage)[2])
     assert 0 < abs(sampled - exact).max() < 0.15 * exact.max()
     assert_allclose(sampled[:, 0, 0], exact[:, 0, 0])
+
+
+def test_a_pair_of_classes_with_tiny_weights_keeps_its_share_of_the_rows():
+    X, y, _, theta = case("softmax", 20_000, 6, 3)
+    theta[-1, 2] = -20
+    arguments = X, y, None, Loss("softmax"), theta, Order.PAIRS
+    exact = lower(loss_pass(*arguments)[2])
+    leverage = np.full(theta.shape, 0.01)
+    sampled = lower(loss_pass(*arguments, leverage=leverage, least_share=0.1)[2])
+    assert (abs(sampled - exact).max(axis=(1, 2)) < 0.2 * exact.max(axis=(1, 2))).all()
+
+
+@pytest.mark.parametrize(("order", "d"), [(Order.BLOCKS, 370), (Order.PAIRS, 200)])
+def test_large_matrices_that_threads_share_out(order, d):
+    X, y, weight, theta = case("softmax", 150, d, 8)
+    Z = with_ones(X)
+    p = softmax(Z @ theta, axis=1)
+    pairs = [p[:, a] * p[:, b] for a in range(8) for b in range(a)]
+    factors = pairs if order is Order.PAIRS else (p * (1 - p)).T
+    results = []
+    for n_threads in (1, 3):
+        with threadpool_limits(n_threads):
+            results.append(loss_pass(X, y, weight, Loss("softmax"), theta, order))
+    for one, many in zip(*results):
+        assert_array_equal(one, many)
+    expected = np.tril([(Z.T * weight * factor) @ Z for factor in factors])
+    assert_allclose(lower(results[1][2]), expected, atol=1e-11)
 
 
 @pytest.mark.parametrize(("name", "theta"), [("log_loss", [-1.0]), ("softmax", [1.0, 0.0])])
@@ -140,6 +170,20 @@ def test_softmax_hessian_from_its_pairs():
     rows = zip(softmax(Z @ theta, axis=1), Z)
     expected = sum(np.kron(np.diag(p) - np.outer(p, p), np.outer(z, z)) for p, z in rows)
     assert_allclose(softmax_hessian(grams, 4), np.tril(expected), atol=1e-13)
+
+
+@pytest.mark.parametrize("held", range(4))
+def test_relative_hessian_holds_the_class_with_the_most_curvature(held):
+    X, y, _, theta = case("softmax", 30, 2, 4)
+    theta /= 10
+    theta[-1, held] += 1
+    grams, l2 = loss_pass(X, y, None, Loss("softmax"), theta, Order.PAIRS)[2], np.arange(3.0)
+    whole = softmax_hessian(grams, 4) + np.kron(np.eye(4) - 1 / 4, np.diag(l2))
+    free, places = relative_hessian(grams, 4, l2)
+    assert_array_equal(free, np.delete(np.arange(4), held))
+    expected = whole.reshape(4, 3, 4, 3).transpose(0, 2, 1, 3)
+    for a, b in zip(*np.tril_indices(3)):
+        assert_allclose(lower(grams)[places[b, a]], np.tril(expected[free[a], free[b]]))
 
 
 def test_regularise_changes_only_the_diagonal():

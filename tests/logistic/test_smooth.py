@@ -110,6 +110,16 @@ def test_any_start_gives_the_same_answer(distance):
     assert_optimal(X, y, objective, start=start)
 
 
+def test_a_row_that_passes_a_corner_of_the_loss_does_not_end_the_fit():
+    rng = np.random.default_rng(619)
+    n, d = rng.integers(10, 300), rng.integers(2, 60)
+    X = rng.normal(size=(n, d)) * 10 ** rng.uniform(-1, 2, d)
+    y = X @ (rng.normal(size=d) / X.std(axis=0)) + rng.normal(size=n) * rng.choice([0.01, 0.3])
+    loss = Loss("squared_epsilon_insensitive", EPSILON)
+    objective = Objective(loss, Penalty(l2=10 ** -rng.uniform(0, 3)))
+    assert_optimal(X, y[:, None], objective, max_iter=1000)
+
+
 def test_running_out_of_iterations_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         fit = solve(*labelled(100, 4), Objective(Loss("log_loss")), max_iter=1)

@@ -1,16 +1,17 @@
-"""Models of the Hessian, from its diagonal to the whole matrix."""
+"""Models of the Hessian, from its diagonal to the whole matrix.
 
-from collections.abc import Callable
-from functools import partial
+Each is built from what a pass has summed, which it may overwrite, and a `ridge` for its diagonal.
+"""
+
 from itertools import cycle
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fastml._ext.active_set import ActiveSet
+from fastml._ext.cholesky import Cholesky
 from fastml._ext.gram import mirror
-from fastml._ext.hessians import regularise, softmax_hessian
+from fastml._ext.hessians import regularise, relative_hessian, softmax_hessian
 from fastml._ext.margins import Order
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
@@ -18,6 +19,7 @@ from fastml._typing import Array
 DAMPING = 1e-13  # of the diagonal, so that collinear columns can be factorised
 # A parameter without curvature has no gradient either, and is held still by a huge one.
 FLAT, RIGID = 1e-307, 1e307
+ONE_BLOCK = np.zeros((1, 1), np.intp)
 
 
 def require_representable(total: float) -> None:
@@ -26,9 +28,9 @@ def require_representable(total: float) -> None:
 
 
 class Diagonal:
-    """Exact if the columns, once centred, were uncorrelated. Each weight also gets `floor`."""
+    """Exact if the columns, once centred, were uncorrelated."""
 
-    def __init__(self, problem: Problem, sums: Array, floor: float = 0.0) -> None:
+    def __init__(self, problem: Problem, sums: Array, ridge: Array) -> None:
         require_representable(sums.max())
         k = problem.shape[1]
         first, second = sums[:, :k], sums[:, k:]
@@ -37,8 +39,7 @@ class Diagonal:
         self.means[-1] = 0
         spreads = np.multiply(second, 1 + DAMPING, order="C")
         spreads -= self.means * first
-        spreads += problem.l2
-        spreads[:-1] += floor
+        spreads += ridge
         spreads[spreads < FLAT] = RIGID
         self.inverse = np.reciprocal(spreads, out=spreads)
 
@@ -48,78 +49,74 @@ class Diagonal:
         centred += gradient
         return centred
 
-    def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        """The inverse times `gradient`, as if the parameters that are not `free` were fixed."""
-        step = self.centred(gradient)
-        step *= self.inverse
-        if free is not None:
-            step *= free
-        step[-1] -= np.einsum("jk,jk->k", self.means, step)
-        return step
+    def solve(self, *gradients: Array, free: Array | None = None) -> list[Array]:
+        """The inverse times each, as if the parameters that are not `free` were fixed."""
+        steps = [self.centred(gradient) for gradient in gradients]
+        for step in steps:
+            step *= self.inverse
+            if free is not None:
+                step *= free
+            step[-1] -= np.einsum("jk,jk->k", self.means, step)
+        return steps
 
 
-class _Matrices:
-    """Whole matrices: one for each score, or one for all the parameters of a softmax."""
+class Factored:
+    """A matrix for each score of a smooth objective."""
 
-    def __init__(self, problem: Problem, order: Order, grams: Array, floor: float) -> None:
-        self.problem, ridge = problem, problem.l2
-        if floor:
-            ridge = ridge + floor
-            ridge[-1] = 0
-        if order is Order.PAIRS:
-            assemble = partial(softmax_hessian, grams, problem.shape[1])
-            self.blocks = [
-                self._prepare(assemble, np.broadcast_to(ridge, problem.shape).ravel("F"))
-            ]
+    def __init__(self, grams: Array, ridge: Array) -> None:
+        self.factors = []
+        for gram, l2 in zip(grams, cycle(ridge.T)):
+            require_representable(regularise(gram, l2, 0, FLAT, RIGID))
+            self.factors.append(Cholesky(gram[None], ONE_BLOCK, DAMPING))
+
+    def solve(self, *gradients: Array) -> Array:
+        """The inverse times each."""
+        steps = np.array([gradient.T for gradient in gradients], order="C")
+        for score, factor in enumerate(self.factors):
+            factor.solve(steps[:, score : score + 1])
+        return np.ascontiguousarray(steps.transpose(0, 2, 1))
+
+
+class Coupled:
+    """One matrix for all the classes of a smooth softmax, of which one can stay as it is."""
+
+    def __init__(self, pairs: Array, n_classes: int, ridge: Array) -> None:
+        self.free, places = relative_hessian(pairs, n_classes, ridge[:, 0])
+        no_ridge = np.zeros(len(ridge))
+        for place in places.diagonal():
+            require_representable(regularise(pairs[place], no_ridge, 0, FLAT, RIGID))
+        self.factor = Cholesky(pairs, places, DAMPING)
+
+    def solve(self, *gradients: Array) -> Array:
+        """The inverse times each, up to a move of all classes alike."""
+        moves = np.array([gradient.T[self.free] for gradient in gradients], order="C")
+        self.factor.solve(moves)
+        steps = np.zeros((len(gradients), *gradients[0].shape))
+        steps[:, :, self.free] = moves.transpose(0, 2, 1)
+        return steps
+
+
+class Proximal:
+    """For an objective with an L1 penalty: a matrix for each score, or one for a softmax."""
+
+    def __init__(self, problem: Problem, grams: Array, ridge: Array) -> None:
+        self.problem, (width, k) = problem, problem.shape
+        if problem.is_softmax:
+            matrices, ridge = [softmax_hessian(grams, k)], np.tile(ridge, (k, 1))
         else:
-            self.blocks = [self._prepare(gram.copy, l2) for gram, l2 in zip(grams, cycle(ridge.T))]
-
-    def _prepare(self, assemble: Callable[[], Array], l2: Array) -> Any:
-        """What to keep of a matrix, given a way to make its lower triangle."""
-        raise NotImplementedError
-
-    def _by_block(self, parameters: Array) -> Array:
-        return parameters.T.reshape(len(self.blocks), -1)
-
-    def _joined(self, parts: list[Array]) -> Array:
-        return np.reshape(parts, self.problem.shape[::-1]).T.copy()
-
-
-class Factored(_Matrices):
-    """For a smooth objective."""
-
-    def _prepare(self, assemble: Callable[[], Array], l2: Array) -> Array:
-        damping = DAMPING
-        while True:
-            matrix = assemble()
-            require_representable(regularise(matrix, l2, damping, FLAT, RIGID))
-            factor, failed = dpotrf(matrix.T, False, False, True)
-            if not failed:
-                return factor
-            damping *= 100
-
-    def solve(self, gradient: Array) -> Array:
-        """The inverse times `gradient`."""
-        if gradient.shape[1] == 1:
-            return dpotrs(self.blocks[0], gradient)[0]
-        parts = zip(self.blocks, self._by_block(gradient))
-        return self._joined([dpotrs(factor, part)[0] for factor, part in parts])
-
-
-class Proximal(_Matrices):
-    """For an objective with an L1 penalty."""
-
-    def _prepare(self, assemble: Callable[[], Array], l2: Array) -> ActiveSet:
-        matrix = assemble()
-        require_representable(regularise(matrix, l2, DAMPING, FLAT, RIGID))
-        mirror(matrix)
-        return ActiveSet(matrix)
+            matrices = [gram[:, :width].copy() for gram in grams]
+        for matrix, l2 in zip(matrices, cycle(ridge.T)):
+            require_representable(regularise(matrix, l2, DAMPING, FLAT, RIGID))
+            mirror(matrix)
+        self.blocks = [ActiveSet(matrix) for matrix in matrices]
 
     def minimum(self, point: Point) -> Array:
         """Of this quadratic model around `point`, plus the L1 penalty."""
-        parts = zip(self.blocks, self._by_block(point.theta), self._by_block(point.gradient))
+        shape = len(self.blocks), -1
+        parts = zip(self.blocks, point.theta.T.reshape(shape), point.gradient.T.reshape(shape))
         l1 = np.resize(self.problem.l1_strengths(), point.theta.size // len(self.blocks))
-        return self._joined([block.minimise(start, slope, l1) for block, start, slope in parts])
+        found = [block.minimise(start, slope, l1) for block, start, slope in parts]
+        return np.reshape(found, self.problem.shape[::-1]).T.copy()
 
 
-Model: TypeAlias = Diagonal | Factored | Proximal
+Model: TypeAlias = Diagonal | Factored | Coupled | Proximal

@@ -15,6 +15,7 @@ MEMORY_VALUES = 1 << 22  # for the remembered steps, within the two bounds below
 FEWEST_PAIRS, MOST_PAIRS = 4, 20
 
 Pair = tuple[Array, Array, float]  # a move, the gradient's change over it, and their product
+Solve = Callable[..., Array | list[Array]]  # from gradients to a step for each
 
 
 class Directions:
@@ -64,23 +65,22 @@ class Directions:
         return step, float(np.vdot(step, steepest))
 
 
-def _without_common_move(solve: Callable[[Array], Array], gradient: Array) -> Array:
+def _without_common_move(solve: Solve, *gradients: Array) -> Array | list[Array]:
     """Moving all classes alike changes no probability, and the optimum has none of it."""
-    step = solve(gradient)
-    step -= step @ np.full((step.shape[1], 1), 1 / step.shape[1])
-    return step
+    steps = solve(*gradients)
+    for step in steps:
+        step -= step @ np.full((step.shape[1], 1), 1 / step.shape[1])
+    return steps
 
 
-def two_loops(
-    gradient: Array, pairs: deque[Pair] | list[Pair], solve: Callable[[Array], Array]
-) -> Array:
+def two_loops(gradient: Array, pairs: deque[Pair] | list[Pair], solve: Solve) -> Array:
     if not pairs:
-        return solve(gradient)
+        return solve(gradient)[0]
     moves, changes, products = map(list, zip(*pairs))
     rest, scales = gradient.copy(), [1 / product for product in products]
     shares = correct(rest, moves[::-1], changes[::-1], [0.0] * len(pairs), scales[::-1])
-    step = np.ascontiguousarray(solve(rest))
-    if (predicted := float(np.vdot(changes[-1], solve(changes[-1])))) > 0:
+    step, last_move = solve(rest, changes[-1])
+    if (predicted := float(np.vdot(changes[-1], last_move))) > 0:
         step *= products[-1] / predicted
     correct(step, changes, moves, [-share for share in reversed(shares)], scales)
     return step

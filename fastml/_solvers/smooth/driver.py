@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -10,10 +9,9 @@ from fastml._data.rows import MemoryRows, Rows
 from fastml._solvers.blas import serial_blas
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
 from fastml._solvers.progress import Progress, warn_unconverged
-from fastml._solvers.smooth.continuation import follow_penalty
 from fastml._solvers.smooth.inference import is_separable, warn_separable
 from fastml._solvers.smooth.lone_columns import merge_lone_columns
-from fastml._solvers.smooth.newton import ROUGH, Newton, Rescue
+from fastml._solvers.smooth.newton import ROUGH, Newton
 from fastml._solvers.smooth.problem import Problem
 from fastml._solvers.smooth.row_span import RowSpan, find_span
 from fastml._solvers.smooth.working_sets import minimise_on_working_sets, wants_working_sets
@@ -50,7 +48,7 @@ def minimise(
         return fit if basis is None else fit._replace(coef=np.ascontiguousarray(fit.coef @ basis.T))
 
     with serial_blas if (rows.n_features + 1) * n_scores > UNTHREADED_SIZE else nullcontext():
-        spent, rescue = 0, None if start else _rescue(rows, problem)
+        spent = 0
         if span := find_span(problem):
             start = _fit_span(span, problem, start, rtol, max_iter)
         elif start is None:
@@ -61,7 +59,7 @@ def minimise(
             )
         else:
             newton = Newton(problem, start, rtol, spent)
-            converged, fit = newton.run(max_iter, progress, finished, rescue), finished()
+            converged, fit = newton.run(max_iter, progress, finished), finished()
             if is_separable(problem, newton.point.theta, newton.drift):
                 warn_separable()
                 return fit
@@ -73,17 +71,12 @@ def minimise(
     return fit
 
 
-def _rescue(rows: Rows, problem: Problem) -> Rescue | None:
-    is_suited = problem.is_logistic and not problem.l1
-    return partial(follow_penalty, rows, problem) if is_suited else None
-
-
 def _fit_span(
     span: RowSpan, problem: Problem, start: LinearFit | None, rtol: float, max_iter: int
 ) -> LinearFit:
     small = Problem(span.rows, problem.objective, problem.shape[1], problem.fit_intercept)
     newton = Newton(small, start and span.reduce(start), rtol / SPAN_MARGIN)
-    newton.run(max_iter, Progress(), rescue=None if start else _rescue(span.rows, small))
+    newton.run(max_iter, Progress())
     return span.expand(newton.fit())
 
 

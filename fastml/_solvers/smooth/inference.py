@@ -53,7 +53,7 @@ def information(
     loss, _, grams = problem.sums(problem.parameters(fit), order)
     hessian = softmax_hessian(grams, len(fit.coef)) if problem.is_softmax else grams[0]
     shift = np.zeros(rows.n_features) if problem.shift is None else problem.shift.copy()
-    return loss, np.tril(hessian), shift
+    return loss, np.tril(hessian[:, : len(hessian)]), shift
 
 
 def standard_errors(hessian: Array, shift: Array) -> Array:

@@ -8,10 +8,11 @@ import numpy as np
 from fastml._ext.margins import Order
 from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress
+from fastml._solvers.smooth.caution import RECENT, Caution
 from fastml._solvers.smooth.curvature import Diagonal, Model, require_representable
 from fastml._solvers.smooth.directions import Directions
 from fastml._solvers.smooth.line_search import UNMEASURABLE, line_search
-from fastml._solvers.smooth.plans import EXACT, MAX_STEPS, Plan, affordable, list_plans
+from fastml._solvers.smooth.plans import ADVANCE, EXACT, MAX_STEPS, Plan, affordable, list_plans
 from fastml._solvers.smooth.problem import Problem
 from fastml._typing import Array
 
@@ -24,10 +25,9 @@ ROUGH, ROUGH_ITERATIONS = 1e-3, 12  # the accuracy and the limit of a fit that i
 L1_SLACK = 100  # on the duality gap, once the decrement is as far inside its target
 QUICK = 0.1  # ratio of one decrement to the last
 QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model is believed
-PATIENCE = 30  # steps, after which an easy problem is at least roughly solved
-
-# From the steps spent, to better parameters and the steps spent by then.
-Rescue = Callable[[int], tuple[Array, int] | None]
+# With a piecewise quadratic loss no slope is left but rounding, unless a row has passed a corner.
+# That row's curvature may have hidden much, so the duality gap must then be near its target.
+ROUNDED, CORNER_SLACK = 1e-6, 100
 
 
 class Newton:
@@ -41,6 +41,7 @@ class Newton:
         self.plans = list_plans(problem)
         self.plan = affordable(self.plans, spent)
         self.directions = Directions(problem)
+        self.caution = Caution(problem, rtol)
         self.n_iter, self.n_steps = 0, spent
         self.drift: Array | None = None  # the last step, unless the slope vanished over it
         self.decrement = inf
@@ -68,21 +69,10 @@ class Newton:
         self.run(ROUGH_ITERATIONS, Progress())
 
     def run(
-        self,
-        max_iter: int,
-        progress: Progress,
-        fit: Callable[[], LinearFit] | None = None,
-        rescue: Rescue | None = None,
+        self, max_iter: int, progress: Progress, fit: Callable[[], LinearFit] | None = None
     ) -> bool:
-        """False if it ran out of iterations, or of steps that help.
-
-        If the steps crawl, `rescue` is asked once for better parameters.
-        """
-        first_step = self.n_steps
+        """False if it ran out of iterations, or of steps that help."""
         for self.n_iter in progress.iterations(max_iter):
-            if rescue and self.n_steps - first_step >= PATIENCE and self._is_crawling():
-                self._adopt(rescue(self.n_steps))
-                rescue = None
             self._iterate()
             stop = progress.report(self.problem.factor * self.point.value, fit or self.fit)
             if stop or self.converged:
@@ -91,29 +81,33 @@ class Newton:
                 break
         return False
 
-    def _is_crawling(self) -> bool:
-        return self.plan.distrust > EXACT and self.decrement > ROUGH * self.point.value
-
-    def _adopt(self, found: tuple[Array, int] | None) -> None:
-        if found is None:
-            return
-        theta, self.n_steps = found
-        self.plan = affordable(self.plans, self.n_steps)
-        point = self.problem.evaluate(theta, self.plan.lead_in)
-        if point.value < self.point.value:
-            self.point = point
-            self.directions.pairs.clear()
-
     def _iterate(self) -> None:
         plan = self.plan
-        model = plan.build(self.problem, self.point)
+        is_renewed_often = plan.distrust == EXACT and plan.cost <= ADVANCE
+        ridge = None if is_renewed_often else self.caution.ridge()
+        model = plan.build(self.problem, self.point, ridge)
         n_steps = plan.n_steps(self.n_steps)
         self.plan = affordable(self.plans, self.n_steps + n_steps)
+        if ridge is not None:
+            self._advance_cautiously(model, plan, n_steps)
+            return
         if plan.distrust == EXACT:
             self.directions.pairs.clear()
         for taken in range(MAX_STEPS):
             if not self._advance(model, plan, taken == 0, taken + 1 >= n_steps):
                 break
+
+    def _advance_cautiously(self, model: Model, plan: Plan, n_steps: int) -> None:
+        """A model with a ridge certifies nothing, so it yields as soon as the next one could."""
+        spent = self.n_steps
+        for taken in range(MAX_STEPS):
+            if not self._advance(model, plan, False, taken + 1 >= n_steps):
+                break
+            possible_gain = self.plan.distrust * self.caution.recent_gain
+            if taken >= RECENT and possible_gain <= self.rtol * self.point.value:
+                break
+        if self.n_steps == spent:  # not one step helped, so let a plain model judge
+            self.caution.values.clear()
 
     def _advance(self, model: Model, plan: Plan, is_fresh: bool, is_due: bool) -> bool:
         """Take a step, and say whether to keep the model. It `is_due` once it has paid its way."""
@@ -156,6 +150,7 @@ class Newton:
             self._check_step(step, decrement, length, is_close, is_tiny)
         self.decrement = decrement
         self.n_steps += 1
+        self.caution.values.append(self.point.value)
         if not is_last or self.plan.distrust > EXACT:
             self.directions.remember(point, self.point)
         return not (self.converged or is_last)
@@ -174,10 +169,16 @@ class Newton:
         """
         slope_left = float(np.vdot(step, self.problem.steepest(self.point))) / decrement
         if slope_left < QUADRATIC:
-            self.converged, self.drift = is_close or is_tiny, None
+            is_believed = is_close and not self._passed_corner(slope_left, length)
+            self.converged, self.drift = is_believed or is_tiny, None
         elif slope_left > 1 - QUADRATIC:  # flatter than the damping: nothing more can be done
             self.converged = is_tiny and decrement <= self.decrement
         self.undershoot = max(length / (1 - min(slope_left, 0.5)) - 1, 0.0)
+
+    def _passed_corner(self, slope_left: float, length: float) -> bool:
+        if self.problem.is_logistic or abs(slope_left + length - 1) <= ROUNDED:
+            return False
+        return self.problem.duality_gap(self.point) > CORNER_SLACK * self.rtol * self.point.value
 
     def _stretch(self, decrement: float) -> float:
         """Curvature falls as the fit improves, so Newton's steps fall short. Make up for it."""

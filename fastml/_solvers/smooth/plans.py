@@ -4,15 +4,27 @@ Nobody knows in advance whether a cheap model will do. So a dearer one is built 
 solver has spent as much on steps as it costs, which wastes at most about half the time.
 """
 
+from math import ceil
 from typing import NamedTuple
+
+import numpy as np
 
 from fastml._ext.margins import Order
 from fastml._solvers.loss_sums import count_stored
-from fastml._solvers.smooth.curvature import FLAT, RIGID, Diagonal, Factored, Model, Proximal
+from fastml._solvers.smooth.curvature import (
+    FLAT,
+    RIGID,
+    Coupled,
+    Diagonal,
+    Factored,
+    Model,
+    Proximal,
+)
 from fastml._solvers.smooth.problem import Point, Problem
+from fastml._typing import Array
 
 ADVANCE = 3.0  # steps' worth that may be spent on a model before any step was taken
-MATRIX_VALUES = 1 << 24  # the most that a model may hold
+MATRIX_VALUES = 1 << 25  # the most that a model may hold
 MAX_STEPS = 200  # on one model
 # Rows to sample for each column of a matrix. The error falls as the root, to about a quarter.
 FEWEST_DRAWS, MOST_DRAWS = 12, 60
@@ -26,6 +38,7 @@ class Plan(NamedTuple):
     draws: float  # rows sampled for each column; 0 uses all rows
     cost: float  # in steps
     distrust: float
+    upkeep: float = 0.0  # what its use adds to the cost of each step
 
     @property
     def lead_in(self) -> Order:
@@ -37,25 +50,35 @@ class Plan(NamedTuple):
     def n_steps(self, spent: int) -> int:
         """How many steps pay for this model. A long fit renews an inexact one ever less often."""
         steps = self.cost if self.distrust == EXACT else max(self.cost, spent / 2)
-        return 1 if steps < 2 else min(int(steps), MAX_STEPS)
+        return 1 if steps < 2 else min(ceil(steps / (1 + self.upkeep)), MAX_STEPS)
 
-    def build(self, problem: Problem, point: Point) -> Model:
+    def build(self, problem: Problem, point: Point, caution: Array | None = None) -> Model:
+        """`caution` is curvature to add for each weight."""
         order = Order.DIAGONAL if self.draws else self.order
-        sums = point.curvature if point.order is order else problem.sums(point.theta, order)[2]
+        theta, (width, k) = point.theta, problem.shape
+        sums = point.curvature if point.order is order else problem.sums(theta, order)[2]
         point.order, point.curvature = Order.GRADIENT, None
-        # Under an L1 penalty no weight exceeds value / l1, so none needs a much longer step.
-        floor = min(problem.l1 / max(point.value, FLAT) * problem.l1 / 10, RIGID / 10)
-        matrices = Proximal if problem.l1 else Factored
-        if order is not Order.DIAGONAL:
-            return matrices(problem, order, sums, floor)
-        diagonal = Diagonal(problem, sums, floor)
-        if not self.draws:
-            return diagonal
-        # Rows are drawn by leverage, so the few that hold a rare column are all kept. A column's
-        # scale is the mean of its centred and its raw sum of squares.
-        leverage = 2 * self.draws / (1 / diagonal.inverse + sums[:, problem.shape[1] :])
-        grams = problem.sums(point.theta, self.order, leverage)[2]
-        return matrices(problem, self.order, grams, floor)
+        ridge = problem.l2 if caution is None else problem.l2 + caution
+        if problem.l1:  # no weight exceeds value / l1, so none needs a much longer step
+            ridge = ridge + min(problem.l1 / max(point.value, FLAT) * problem.l1 / 10, RIGID / 10)
+            ridge[-1] = 0
+        if order is Order.DIAGONAL:
+            diagonal = Diagonal(problem, sums, ridge)
+            if not self.draws:
+                return diagonal
+            # Rows are drawn by leverage, so the few that hold a rare column are all kept. A
+            # column's scale is the mean of its centred and its raw sum of squares.
+            leverage = 2 * self.draws / (1 / diagonal.inverse + sums[:, k:])
+            # Classes that are seldom confused add little to that scale, yet all that holds two
+            # groups of classes apart. So each pair gets at least half of an even share.
+            least_share = self.draws * width / max(k - 1, 1) / problem.rows.n_rows
+            sums = problem.sums(theta, self.order, leverage, least_share)[2]
+        if problem.l1:
+            return Proximal(problem, sums, ridge)
+        sums = np.require(sums, None, "CAW")  # as it may have come off the wire
+        if self.order is Order.PAIRS:
+            return Coupled(sums, k, ridge)
+        return Factored(sums, ridge)
 
 
 def affordable(plans: list[Plan], spent: float) -> Plan:
@@ -80,20 +103,23 @@ def list_plans(problem: Problem) -> list[Plan]:
 
     shapes = [(Order.BLOCKS, k, k, width)]  # order, Gram matrices, factors, their size
     if problem.is_softmax:
-        pairs = Order.PAIRS, k * (k - 1) // 2, 1, k * width
+        pairs = Order.PAIRS, k * (k - 1) // 2, 1, (k if problem.l1 else k - 1) * width
         shapes = [pairs] if problem.l1 else [pairs, *shapes]
     plans = []
     for order, n_grams, n_factors, size in shapes:
-        if n_factors * size**2 + 128 * n_grams > MATRIX_VALUES:
+        # An active set keeps a whole matrix and its factor, beside the sums.
+        held = n_grams * (width * (width + 8) + 128) if not problem.l1 else 2 * n_factors * size**2
+        if max(held, 128 * n_grams) > MATRIX_VALUES:
             continue
-        algebra = n_factors * (3e3 + size**2 * (4 + size / 120))
+        algebra = n_factors * (3e3 + size**2 * (4 + size / (120 if problem.l1 else 400)))
         is_whole = order is Order.PAIRS or not problem.is_softmax
+        upkeep = 0.25 * n_factors * size**2 / step
         all_rows = (algebra + n_grams * n * row_product) / step
-        plans.append(Plan(order, 0, all_rows, EXACT if is_whole else ROUGHLY_SHAPED))
+        plans.append(Plan(order, 0, all_rows, EXACT if is_whole else ROUGHLY_SHAPED, upkeep))
         if all_rows > ADVANCE:
             each_draw = width * k * row_product / step
-            draws = min(max(DRAW_BUDGET / each_draw, FEWEST_DRAWS), MOST_DRAWS)
+            draws = min(max(max(DRAW_BUDGET, algebra / step) / each_draw, FEWEST_DRAWS), MOST_DRAWS)
             sample = 2 + draws * each_draw + (algebra + 0.2 * n_grams * n) / step
             if sample < 0.75 * all_rows:
-                plans.append(Plan(order, draws, sample, ROUGHLY_SHAPED))
+                plans.append(Plan(order, draws, sample, ROUGHLY_SHAPED, upkeep))
     return [*plans, Plan(Order.DIAGONAL, 0, min(1 + 2 * vector_work / step, ADVANCE), UNSHAPED)]

@@ -106,10 +106,10 @@ class Problem:
     def _offset(self, theta: Array) -> Any:
         return 0.0 if self.shift is None else self.shift.dot(theta[:-1])
 
-    def sums(self, theta: Array, order: Order, leverage: Array | None = None) -> tuple[Any, ...]:
-        """One pass: the loss and its derivatives, without the penalty."""
+    def sums(self, theta: Array, order: Order, *sampling: Any) -> tuple[Any, ...]:
+        """One pass: the loss and its derivatives, without the penalty. See `loss_pass`."""
         shift = None if self.rows.is_sparse else self.shift
-        arguments = self.loss, theta, order, shift, self.fit_intercept, leverage
+        arguments = self.loss, theta, order, shift, self.fit_intercept, *sampling
         return self.rows.reduce(loss_sums, *arguments, merge=add_each)
 
     def evaluate(self, theta: Array, order: Order = Order.GRADIENT) -> Point:

@@ -82,7 +82,7 @@ def minimise_on_working_sets(
 
 def _choose(problem: Problem, point: Point) -> Choice:
     """The columns in use, and as many again of the most promising others."""
-    model = Diagonal(problem, point.curvature)
+    model = Diagonal(problem, point.curvature, problem.l2)
     pull = np.maximum(np.abs(model.centred(point.gradient)), np.abs(point.gradient))[:-1]
     in_use = np.count_nonzero(point.theta[:-1], axis=1) > 0
     others = np.flatnonzero(~in_use & (pull > NEARLY * problem.l1).any(axis=1))

@@ -6,7 +6,7 @@ from .screening cimport Rounding
 from .simd cimport Vec, inlined, intp, splat, vmax, vmin, where_less
 
 cdef enum:
-    SPARSE_RUN = 64  # a sparse row is summed in runs this long, which limits its rounding error
+    RUN = 128  # a row is summed in runs this long, which limits rounding errors and stays in L1
 
 
 cdef class Assignment(CenterJob):
@@ -23,6 +23,7 @@ cdef class Assignment(CenterJob):
     cdef double* shift  # NULL if X is sparse
     cdef float* packed  # -2 times the centres in that frame: (width, stride); (d, width) for CSR
     cdef float* center_terms  # what their squared lengths add to the lower bounds
+    cdef const double* previous  # the centres of the last call
     cdef float* drift  # how far each has moved since the last call, at most
     cdef intp width  # k, rounded up to whole vectors and tiles
 
@@ -41,7 +42,6 @@ cdef class Assignment(CenterJob):
     cdef double row_work(self) noexcept
     cdef int pack(self) except -1
     cdef int choose_frame(self) except -1
-    cdef void measure_drift(self, const double* previous) noexcept
 
 
 cdef struct Ranking:  # of the centres seen so far, for the row in each lane

@@ -10,9 +10,9 @@ import numpy as np
 from libc.math cimport frexp, isfinite, ldexp, sqrt
 from libc.string cimport memcpy, memset
 
-from .centers cimport batch_bytes, data_of, exact_distance, read_rows
+from .centers cimport batch_bytes, data_of, exact_distance, read_rows, sum_over_centers
 from .distance cimport squared_distance
-from .matrix cimport Matrix, as_matrix, load_panel, load_rows, values_per_row
+from .matrix cimport Matrix, as_matrix, column_range, load_panel, load_rows, values_per_row
 from .screening cimport grown, rounding_of, shrunk
 from .simd cimport FLOAT_LANES, ceil_div, round_up, store
 from .threads cimport Job, carve
@@ -21,7 +21,7 @@ cdef object empty = np.empty, INT32 = np.dtype(np.int32)
 
 cdef double MAX_TASK_ROWS = 4096  # their labels and bounds stay in L1
 cdef double TASK_WORK = 1 << 25  # keeps a task to milliseconds, for Ctrl-C
-cdef intp TASK_COLUMNS = 1 << 14
+cdef intp TASK_COLUMNS = 1 << 10
 # All that is known is dropped once the centres' spread has changed by this factor, or the origin's
 # squared distance from them is this many times that spread's square.
 cdef double SCALE_RANGE = 1 << 16, SHIFT_RANGE = 9
@@ -39,7 +39,8 @@ cdef class Assignment(CenterJob):
         self.n_moved.store(0)
         self.pack()
         if previous is not None:
-            self.measure_drift(<const double*>data_of(previous))
+            self.previous = <const double*>data_of(previous)
+            sum_over_centers(_measure_drift, <void*>self, self.k, self.d)
         cdef intp n = self.X.n_rows
         self.run(ceil_div(n, self.rows_per_task), n * self.row_work(), self.prepare())
         self.require_finite_distances()
@@ -52,8 +53,7 @@ cdef class Assignment(CenterJob):
         if self.X.sparse:
             for i in range(self.X.n_rows):
                 n_terms = max(n_terms, <intp>self.X.indptr[i + 1] - self.X.indptr[i])
-            n_terms = min(n_terms, SPARSE_RUN + n_terms // SPARSE_RUN + 1)
-        self.rounding = rounding_of(n_terms)
+        self.rounding = rounding_of(min(n_terms, RUN + n_terms // RUN + 1))
         self.width = round_up(k, FLOAT_LANES if self.X.sparse else 16)
         self.labels = empty(self.X.n_rows, INT32)
         self.label = <int*>data_of(self.labels)
@@ -110,10 +110,8 @@ cdef class Assignment(CenterJob):
         self.choose_frame()
         for j in range(self.d):
             self.scales[j] = -2 * self.scale
-        if self.X.sparse and self.X.indptr[self.X.n_rows] < 2 * self.d:
-            _UsedColumns().pack(self)
-        elif self.X.sparse:
-            load_panel(&centers, NULL, 0, self.k, NULL, self.scales, self.packed, self.width)
+        if self.X.sparse:
+            _Columns().pack(self)
         else:
             load_rows(&centers, NULL, 0, self.k, self.shift, self.scales, self.packed, self.stride)
         for j in range(self.d):
@@ -161,11 +159,6 @@ cdef class Assignment(CenterJob):
                 memcpy(self.shift, self.centers + middle * d, d * sizeof(double))
         return 0
 
-    cdef void measure_drift(self, const double* previous) noexcept:
-        cdef intp j, d = self.d
-        for j in range(self.k):
-            self.drift[j] = self.above(squared_distance(self.centers + j * d, previous + j * d, d))
-
     cdef float above(self, double squared) noexcept nogil:
         return grown(sqrt(squared) * self.scale + 1e-15)
 
@@ -173,17 +166,29 @@ cdef class Assignment(CenterJob):
         return shrunk(min(sqrt(squared) * self.scale, 1e15))
 
 
-cdef class _UsedColumns(Job):
-    """Packs only the columns that sparse rows use. A batch of them leaves most unread."""
+cdef double _measure_drift(void* job, intp j) noexcept nogil:
+    cdef intp d = (<Assignment>job).d
+    (<Assignment>job).drift[j] = (<Assignment>job).above(
+        squared_distance((<Assignment>job).centers + j * d, (<Assignment>job).previous + j * d, d)
+    )
+    return 0
+
+
+cdef class _Columns(Job):
+    """Packs the centres for sparse rows. A small batch of them leaves most columns unread."""
 
     cdef Assignment owner
-    cdef unsigned char[::1] is_used
+    cdef Matrix centers
+    cdef unsigned char* is_used  # NULL for all
 
     cdef int pack(self, Assignment owner) except -1:
-        cdef intp position
-        self.owner, self.is_used = owner, np.zeros(owner.d, np.uint8)
-        for position in range(owner.X.indptr[owner.X.n_rows]):
-            self.is_used[owner.X.indices[position]] = True
+        cdef intp position, n_stored = owner.X.indptr[owner.X.n_rows]
+        self.owner, self.centers = owner, as_matrix(owner.centers_object)
+        if n_stored < 2 * owner.d:
+            used = np.zeros(owner.d, np.uint8)
+            self.is_used = <unsigned char*>data_of(used)
+            for position in range(n_stored):
+                self.is_used[owner.X.indices[position]] = True
         return self.run(ceil_div(owner.d, TASK_COLUMNS), <double>owner.d * owner.k)
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
@@ -191,7 +196,13 @@ cdef class _UsedColumns(Job):
         cdef double scale = -2 * self.owner.scale
         cdef intp j, c, k = self.owner.k, d = self.owner.d, width = self.owner.width
         cdef float* line
-        for c in range(index * TASK_COLUMNS, min((index + 1) * TASK_COLUMNS, d)):
+        cdef intp first = index * TASK_COLUMNS, count = min(TASK_COLUMNS, d - first)
+        cdef Matrix part = column_range(self.centers, first, count)
+        if not self.is_used:
+            line = self.owner.packed + first * width
+            load_panel(&part, NULL, 0, k, NULL, self.owner.scales, line, width)
+            return
+        for c in range(first, first + count):
             if self.is_used[c]:
                 line = self.owner.packed + c * width
                 store(line + width - FLOAT_LANES, splat(<float>0))

@@ -32,6 +32,10 @@ cdef void* data_of(object array) except? NULL
 cdef const int* as_labels(object labels, intp n_rows, intp k) except? NULL
 cdef const double* as_weights(object weight, intp n_rows) except? NULL  # NULL for None
 
+# The sum of task(context, j) over k centres of d values, in order, on threads where they are large.
+ctypedef double (*CenterTask)(void* context, intp j) noexcept nogil
+cdef double sum_over_centers(CenterTask task, void* context, intp k, intp d) except? -1
+
 cdef double squared_length(const double* a, intp d) noexcept nogil
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport isfinite
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .matrix cimport as_matrix, load_panel, stored_value, values_per_row
 from .simd cimport (
@@ -27,6 +27,9 @@ cdef intp MAX_CENTERS = 1 << 24  # labels pass through float32 lanes
 cdef enum:
     FEW_ROWS = 4  # fewer are compared directly: packing the centres would cost more
     TRANSFORM_ROWS = 48
+    PART_VALUES = 1 << 15  # of the centres, in one thread's turn
+    MAX_CENTER_PARTS = 64
+    NARROW = 5  # rows with fewer values would leave most of a vector empty
 
 
 cdef void* data_of(object array) except? NULL:
@@ -80,7 +83,6 @@ cdef class CenterJob(Job):
         return 0
 
     cdef int set_centers(self, object centers) except -1:
-        cdef _Norms job
         centers = contiguous(centers, FLOAT64)
         if centers.shape != (self.k, self.d):
             raise ValueError(
@@ -88,9 +90,7 @@ cdef class CenterJob(Job):
             )
         self.centers_object, self.centers = centers, <const double*>data_of(centers)
         if self.X.sparse:
-            job = _Norms.__new__(_Norms)
-            job.owner = self
-            job.run(self.k, <double>self.k * self.d)
+            sum_over_centers(_measure_norm, <void*>self, self.k, self.d)
         return 0
 
     cdef void* reserve(self, intp n_bytes) except NULL:
@@ -128,11 +128,44 @@ cdef class CenterJob(Job):
         return stored_part + squared_length(center + column, self.d - column)
 
 
-cdef class _Norms(Job):
-    cdef CenterJob owner
+cdef class _EachCenter(Job):
+    cdef CenterTask visit
+    cdef void* context
+    cdef intp k, n_parts
+    cdef double[MAX_CENTER_PARTS] totals
 
-    cdef void task(self, intp j, char* scratch) noexcept nogil:
-        self.owner.norms[j] = squared_length(self.owner.centers + j * self.owner.d, self.owner.d)
+    cdef void task(self, intp part, char* scratch) noexcept nogil:
+        self.totals[part] = _sum_between(
+            self.visit, self.context, self.k * part // self.n_parts,
+            self.k * (part + 1) // self.n_parts,
+        )
+
+
+cdef inline double _sum_between(CenterTask task, void* context, intp j, intp stop) noexcept nogil:
+    cdef double total = 0
+    while j < stop:
+        total += task(context, j)
+        j += 1
+    return total
+
+
+cdef double sum_over_centers(CenterTask task, void* context, intp k, intp d) except? -1:
+    cdef intp part, n_parts = min(k, k * d // PART_VALUES, <intp>MAX_CENTER_PARTS)
+    if n_parts < 2:
+        return _sum_between(task, context, 0, k)
+    cdef _EachCenter job = _EachCenter.__new__(_EachCenter)
+    job.visit, job.context, job.k, job.n_parts = task, context, k, n_parts
+    job.run(n_parts, <double>k * d)
+    cdef double total = 0
+    for part in range(n_parts):
+        total += job.totals[part]
+    return total
+
+
+cdef double _measure_norm(void* job, intp j) noexcept nogil:
+    cdef intp d = (<CenterJob>job).d
+    (<CenterJob>job).norms[j] = squared_length((<CenterJob>job).centers + j * d, d)
+    return 0
 
 
 cdef class _OwnDistances(CenterJob):
@@ -146,20 +179,55 @@ cdef class _OwnDistances(CenterJob):
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         cdef intp i, count
-        cdef double* rows = <double*>scratch
-        cdef double distance, total = 0
+        cdef int n
+        cdef double* distances = <double*>carve(&scratch, batch_rows(self) * sizeof(double))
+        cdef Vec[double] weight, total = splat(0.0)
         while start < stop:
             count = min(batch_rows(self), stop - start)
-            read_rows(self, NULL, start, count, rows)
-            for i in range(start, start + count):
-                distance = exact_distance(self, i, rows + (i - start) * self.stride, self.labels[i])
-                total += distance * self.weight[i] if self.weight else distance
-                if self.out:
-                    self.out[i] = distance
+            if self.X.sparse or self.d >= NARROW:
+                self.measure_rows(start, count, distances, <double*>scratch)
+            else:
+                self.measure_columns(start, count, distances, <double*>scratch)
+            if self.out:
+                memcpy(self.out + start, distances, count * sizeof(double))
+            for i from 0 <= i < count by DOUBLE_LANES:
+                n = min(<intp>DOUBLE_LANES, count - i)
+                weight = load_first(self.weight + start + i, n) if self.weight else splat(1.0)
+                total = muladd(load_first(distances + i, n), weight, total)
             start += count
             if start & 1023 < count and self.interrupted():
                 return
-        self.totals[part] = total
+        self.totals[part] = lane_sum(total)
+
+    cdef void measure_rows(self, intp start, intp count, double* out, double* rows) noexcept nogil:
+        cdef intp i, offset
+        cdef const double* center
+        if not self.X.sparse and self.X.col_stride == 1:  # read in place, in either type
+            for i in range(count):
+                center = self.centers + self.labels[start + i] * self.d
+                offset = (start + i) * self.X.row_stride
+                if self.X.single:
+                    out[i] = squared_distance(<const float*>self.X.data + offset, center, self.d)
+                else:
+                    out[i] = squared_distance(<const double*>self.X.data + offset, center, self.d)
+            return
+        read_rows(self, NULL, start, count, rows)
+        for i in range(count):
+            out[i] = exact_distance(self, start + i, rows + i * self.stride, self.labels[start + i])
+
+    cdef void measure_columns(
+        self, intp start, intp count, double* out, double* panel
+    ) noexcept nogil:
+        cdef const int* labels = self.labels + start
+        cdef const double* centers = self.centers
+        cdef intp i, j, d = self.d, height = round_up(count, DOUBLE_LANES)
+        cdef double gap
+        load_panel(&self.X, NULL, start, count, NULL, NULL, panel, height)
+        memset(out, 0, count * sizeof(double))
+        for j in range(d):
+            for i in range(count):
+                gap = panel[j * height + i] - centers[labels[i] * d + j]
+                out[i] += gap * gap
 
     cdef double measure(self, X, centers, labels, weight) except? -1:
         self.bind(X, len(centers))
@@ -169,7 +237,8 @@ cdef class _OwnDistances(CenterJob):
         self.labels, self.weight = as_labels(labels, n, self.k), as_weights(weight, n)
         self.n_parts = count_parts(n, work, 0)
         self.totals = <double*>self.reserve(self.n_parts * sizeof(double))
-        self.run(self.n_parts, n * work, batch_bytes(self, batch_rows(self)))
+        cdef intp values_per_batch = batch_rows(self) * (1 + (0 if self.X.sparse else self.stride))
+        self.run(self.n_parts, n * work, values_per_batch * sizeof(double) + 64)
         for part in range(self.n_parts):
             total += self.totals[part]
         self.overflowed = not isfinite(total)

@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 
 from .centers cimport (
     CenterJob, as_labels, as_weights, batch_bytes, batch_rows, data_of,
-    list_clear_bits, prefetch_rows, read_rows,
+    list_clear_bits, prefetch_rows, read_rows, sum_over_centers,
 )
 from .distance cimport squared_distance
 from .matrix cimport Matrix, as_matrix, stored_value, value_bytes, values_per_row
@@ -17,7 +17,7 @@ from .simd cimport (
     lanes_equal, load, load_first, muladd, prefetch, round_up, splat, store, store_first, vabs,
     vmax,
 )
-from .threads cimport Job, carve, count_parts, part_start
+from .threads cimport carve, count_parts, part_start
 
 cdef object empty = np.empty
 
@@ -72,7 +72,7 @@ cdef class ClusterSums(CenterJob):
     rows passed through a cluster earlier, or on how the work was cut up.
     """
 
-    cdef object weight_object
+    cdef object weight_object, part_memory
     cdef const double* weight
     cdef const int* labels
     cdef int* counted  # the label under which each row is in the sums
@@ -82,6 +82,9 @@ cdef class ClusterSums(CenterJob):
     cdef double* part_inertia
     cdef intp width, tally_size, n_parts
     cdef double inertia, peak_inertia
+    cdef const double* previous  # the centres of the last call
+    cdef double* sums  # what this call returns
+    cdef double* weights
 
     def __init__(self, X, weight, intp k):
         self.bind(X, k)
@@ -105,54 +108,57 @@ cdef class ClusterSums(CenterJob):
             raise ValueError(f"Expected {self.X.n_rows} labels, got {view.shape[0]}.")
         self.labels = &view[0]
         sums, weights = empty((self.k, self.d)), empty(self.k)
+        self.sums, self.weights = <double*>data_of(sums), <double*>data_of(weights)
         if not self.is_empty:
-            self.inertia += self.inertia_change(<const double*>data_of(previous))
+            self.previous = <const double*>data_of(previous)
+            self.inertia += sum_over_centers(_inertia_change, <void*>self, self.k, self.d)
             self.move_rows(n_moved)
-            self.is_empty = not self.round_into(<double*>data_of(sums), <double*>data_of(weights))
+            self.is_empty = not self.finish()
         if self.is_empty:
             self.inertia = self.peak_inertia = 0
             self.move_rows(self.X.n_rows)
-            self.round_into(<double*>data_of(sums), <double*>data_of(weights))
+            self.finish()
             self.is_empty = False
         self.overflowed = not isfinite(self.inertia)
         self.require_finite_distances()
         return sums, weights, self.inertia
 
-    cdef bint round_into(self, double* sums, double* weights) noexcept:
-        """Returns whether they and the inertia can still be trusted."""
-        cdef Vec[double] total, largest
-        cdef double* tally
-        cdef double* extras
-        cdef intp j, c, d = self.d, width = self.width
+    cdef int finish(self) except -1:
+        """Fill in the sums and weights. Returns whether they and the inertia can be trusted."""
+        cdef double n_spoilt = sum_over_centers(_finish_cluster, <void*>self, self.k, self.d)
+        self.part_memory = None
         self.peak_inertia = max(self.peak_inertia, self.inertia)
-        cdef bint is_sound = self.inertia >= FRESH_INERTIA * self.peak_inertia
-        for j in range(self.k):
-            tally, largest = self.tallies + j * self.tally_size, splat(0.0)
-            extras = tally + 2 * width
-            if extras[MEMBERS] == 0:
-                memset(tally, 0, self.tally_size * sizeof(double))
-            for c from 0 <= c < d by DOUBLE_LANES:
-                total = load(tally + c) + load(tally + width + c)
-                largest = vmax(largest, vabs(total))
-                _store_part(sums + j * d + c, total, d - c)
-            weights[j] = extras[0] + extras[1]
-            extras[PEAK] = max(extras[PEAK], lane_max(largest))
-            is_sound &= lane_max(largest) >= FRESH_SUM * extras[PEAK]
-        return is_sound
+        return not n_spoilt and self.inertia >= FRESH_INERTIA * self.peak_inertia
 
-    cdef double inertia_change(self, const double* previous) noexcept:
-        """Under the old labels: (new - old) . (weight * (new + old) - 2 * sum), over clusters."""
-        cdef Vec[double] old, new, weight, pull, total = splat(0.0)
-        cdef const double* tally
-        cdef intp j, c, d = self.d
-        for j in range(self.k):
-            tally = self.tallies + j * self.tally_size
-            weight = splat(tally[2 * self.width] + tally[2 * self.width + 1])
-            for c from 0 <= c < d by DOUBLE_LANES:
-                old = _load_part(previous + j * d + c, d - c)
-                new = _load_part(self.centers + j * d + c, d - c)
-                pull = load(tally + c) + load(tally + self.width + c)
-                total = muladd(new - old, muladd(weight, new + old, -(pull + pull)), total)
+    cdef bint finish_cluster(self, intp j) noexcept nogil:
+        """Merge its parts' tallies, and round the result. Returns whether that is spoilt."""
+        cdef Vec[double] total, largest = splat(0.0)
+        cdef intp part, c, d = self.d, width = self.width
+        cdef double* tally = self.tallies + j * self.tally_size
+        cdef double* extras = tally + 2 * width
+        for part in range(self.n_parts - 1):
+            _merge(tally, self.part_tallies + (part * self.k + j) * self.tally_size, width)
+        if extras[MEMBERS] == 0:
+            memset(tally, 0, self.tally_size * sizeof(double))
+        for c from 0 <= c < d by DOUBLE_LANES:
+            total = load(tally + c) + load(tally + width + c)
+            largest = vmax(largest, vabs(total))
+            _store_part(self.sums + j * d + c, total, d - c)
+        self.weights[j] = extras[0] + extras[1]
+        extras[PEAK] = max(extras[PEAK], lane_max(largest))
+        return not lane_max(largest) >= FRESH_SUM * extras[PEAK]
+
+    cdef double inertia_change(self, intp j) noexcept nogil:
+        """Under the old labels: (new - old) . (weight * (new + old) - 2 * sum)."""
+        cdef const double* tally = self.tallies + j * self.tally_size
+        cdef intp c, d = self.d, width = self.width
+        cdef Vec[double] old, new, pull, total = splat(0.0)
+        cdef Vec[double] weight = splat(tally[2 * width] + tally[2 * width + 1])
+        for c from 0 <= c < d by DOUBLE_LANES:
+            old = _load_part(self.previous + j * d + c, d - c)
+            new = _load_part(self.centers + j * d + c, d - c)
+            pull = load(tally + c) + load(tally + width + c)
+            total = muladd(new - old, muladd(weight, new + old, -(pull + pull)), total)
         return lane_sum(total)
 
     cdef int move_rows(self, intp n_moved) except -1:
@@ -161,8 +167,8 @@ cdef class ClusterSums(CenterJob):
         self.n_parts = count_parts(n, work, size / 2)
         cdef double n_bytes = n * values_per_row(&self.X) * value_bytes(&self.X)
         self.n_parts = <intp>min(<double>self.n_parts, 1 + PARTS_SHARE * n_bytes / (8 * size))
-        memory = empty((self.n_parts - 1) * size + self.n_parts + 8)
-        self.part_tallies = <double*>round_up(<intp>data_of(memory), 64)
+        self.part_memory = empty((self.n_parts - 1) * size + self.n_parts + 8)
+        self.part_tallies = <double*>round_up(<intp>data_of(self.part_memory), 64)
         self.part_inertia = self.part_tallies + (self.n_parts - 1) * size
         cdef intp picks_bytes = 8 * min(n, <intp>SCAN_ROWS) + 64
         self.run(self.n_parts, n * work, picks_bytes + batch_bytes(self, batch_rows(self)))
@@ -170,22 +176,7 @@ cdef class ClusterSums(CenterJob):
             raise ValueError(f"Expected labels between 0 and {self.k - 1}.")
         for part in range(self.n_parts):
             self.inertia += self.part_inertia[part]
-            if part:
-                self.merge(self.part_tallies + (part - 1) * size)
         return 0
-
-    cdef void merge(self, const double* other) noexcept:
-        cdef double* tally = self.tallies
-        cdef intp _, c, width = self.width
-        for _ in range(self.k):
-            for c from 0 <= c < width by DOUBLE_LANES:
-                _add_vector(tally + c, tally + width + c, load(other + c))
-                store(tally + width + c, load(tally + width + c) + load(other + width + c))
-            tally, other = tally + 2 * width, other + 2 * width
-            _add_value(tally, tally + 1, other[0])
-            tally[1] += other[1]
-            tally[MEMBERS] += other[MEMBERS]
-            tally, other = tally + TALLY_EXTRAS, other + TALLY_EXTRAS
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
@@ -236,6 +227,25 @@ cdef class ClusterSums(CenterJob):
         return count
 
 
+cdef double _inertia_change(void* job, intp j) noexcept nogil:
+    return (<ClusterSums>job).inertia_change(j)
+
+
+cdef double _finish_cluster(void* job, intp j) noexcept nogil:
+    return (<ClusterSums>job).finish_cluster(j)
+
+
+cdef void _merge(double* tally, const double* other, intp width) noexcept nogil:
+    cdef intp c
+    for c from 0 <= c < width by DOUBLE_LANES:
+        _add_vector(tally + c, tally + width + c, load(other + c))
+        store(tally + width + c, load(tally + width + c) + load(other + width + c))
+    tally, other = tally + 2 * width, other + 2 * width
+    _add_value(tally, tally + 1, other[0])
+    tally[1] += other[1]
+    tally[MEMBERS] += other[MEMBERS]
+
+
 cdef inline inlined _move_row(
     ClusterSums job, double* tallies, intp i, const double* row, Vec[double]* inertia
 ) noexcept nogil:
@@ -275,6 +285,14 @@ cdef inline inlined _add_row(
     tally[2 * width + MEMBERS] += 1 if weight > 0 else -1
 
 
+cdef struct Recentering:
+    double* sums
+    const double* weights
+    const double* centers
+    intp d
+    bint on_sphere
+
+
 cdef int _check_shapes(Matrix a, Matrix b, intp n_weights) except -1:
     if a.single or b.single or a.n_cols != b.n_cols or not a.n_rows == b.n_rows == n_weights:
         raise ValueError("Expected float64 sums and centres of one shape, and a weight for each.")
@@ -288,26 +306,30 @@ def recenter(sums, weights, centers, bint on_sphere):
     """
     cdef Matrix shape = as_matrix(centers)
     _check_shapes(as_matrix(sums), shape, len(weights))
-    cdef const double* weight = as_weights(weights, shape.n_rows)
-    cdef const double* old = <const double*>data_of(centers)
-    cdef double* new = <double*>data_of(sums)
-    cdef double divisor, total = 0
-    cdef intp j, c, d = shape.n_cols
-    for j in range(shape.n_rows):
-        divisor = weight[j]
-        if on_sphere and divisor > 0:
-            divisor *= _length(new, d, 1 / divisor)
-        if divisor > 0:
-            for c in range(d):
-                new[c] /= divisor
-        else:
-            memcpy(new, old, d * sizeof(double))
-        total += squared_distance(new, old, d)
-        old, new = old + d, new + d
-    return total
+    cdef Recentering job = Recentering(
+        <double*>data_of(sums), as_weights(weights, shape.n_rows), <const double*>data_of(centers),
+        shape.n_cols, on_sphere,
+    )
+    return sum_over_centers(_recenter, &job, shape.n_rows, shape.n_cols)
 
 
-cdef double _length(const double* values, intp d, double scale) noexcept:
+cdef double _recenter(void* context, intp j) noexcept nogil:
+    cdef const Recentering* job = <Recentering*>context
+    cdef intp c, d = job.d
+    cdef double* new = job.sums + j * d
+    cdef const double* old = job.centers + j * d
+    cdef double divisor = job.weights[j]
+    if job.on_sphere and divisor > 0:
+        divisor *= _length(new, d, 1 / divisor)
+    if divisor > 0:
+        for c in range(d):
+            new[c] /= divisor
+    else:
+        memcpy(new, old, d * sizeof(double))
+    return squared_distance(new, old, d)
+
+
+cdef double _length(const double* values, intp d, double scale) noexcept nogil:
     cdef Vec[double] v, total = splat(0.0)
     cdef intp c
     for c from 0 <= c < d by DOUBLE_LANES:
@@ -322,8 +344,19 @@ cdef class _Absorption(CenterJob):
     cdef const int* labels
     cdef const double* weight
     cdef double* moved  # (k, d)
-    cdef const double* totals  # each cluster's weight, this batch included
+    cdef const double* before  # each cluster's weight without the batch
+    cdef const double* totals  # and with it
     cdef double inertia
+
+    cdef void dilute(self, intp j) noexcept nogil:
+        """Copy a centre. Sparse rows are added whole, so there it shrinks to its own share."""
+        cdef intp c, d = self.d
+        cdef const double* center = self.centers + j * d
+        cdef double* moved = self.moved + j * d
+        cdef double total = self.totals[j]
+        cdef double share = self.before[j] / total if self.X.sparse and total else 1
+        for c in range(d):
+            moved[c] = share * center[c]
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp start = index * batch_rows(self), i
@@ -355,20 +388,9 @@ cdef class _Absorption(CenterJob):
         return lane_sum(squares)
 
 
-cdef class _Dilution(Job):
-    """Copies the centres. Sparse rows are added whole, so there each shrinks to its own share."""
-
-    cdef _Absorption owner
-    cdef const double* before  # each cluster's weight without the batch
-
-    cdef void task(self, intp j, char* scratch) noexcept nogil:
-        cdef intp c, d = self.owner.d
-        cdef const double* center = self.owner.centers + j * d
-        cdef double* moved = self.owner.moved + j * d
-        cdef double total = self.owner.totals[j]
-        cdef double share = self.before[j] / total if self.owner.X.sparse and total else 1
-        for c in range(d):
-            moved[c] = share * center[c]
+cdef double _dilute(void* job, intp j) noexcept nogil:
+    (<_Absorption>job).dilute(j)
+    return 0
 
 
 def absorb(X, weight, labels, centers, counts):
@@ -386,9 +408,8 @@ def absorb(X, weight, labels, centers, counts):
     job.totals, job.moved = total, <double*>data_of(moved)
     for i in range(n):
         total[job.labels[i]] += job.weight[i] if job.weight else 1
-    cdef _Dilution dilution = _Dilution.__new__(_Dilution)
-    dilution.owner, dilution.before = job, as_weights(counts, job.k)
-    dilution.run(job.k, <double>job.k * job.d)
+    job.before = as_weights(counts, job.k)
+    sum_over_centers(_dilute, <void*>job, job.k, job.d)
     job.run(ceil_div(n, batch_rows(job)), 0, batch_bytes(job, batch_rows(job)))  # on one thread
     job.overflowed = not isfinite(job.inertia)
     job.require_finite_distances()

@@ -4,9 +4,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from .assignment cimport SPARSE_RUN, Assignment, Ranking, Verdict, judge, no_ranking, rank
+from .assignment cimport RUN, Assignment, Ranking, Verdict, judge, no_ranking, rank
 from .centers cimport batch_bytes, exact_distance, list_clear_bits, prefetch_rows, read_rows
-from .matrix cimport load_panel, stored_value
+from .matrix cimport Matrix, column_range, load_panel, stored_value
 from .screening cimport distance_below, grown, row_term, shrunk, square_above
 from .simd cimport (
     FLOAT_LANES, VECTOR_REGISTERS, Vec, ceil_div, inlined, intp, lane, lanes_less, load,
@@ -21,7 +21,7 @@ cdef enum:
     TILE_CENTERS = VECTOR_REGISTERS // 4
     TILE_HEIGHT = 2 * FLOAT_LANES
     SPARSE_VECTORS = 4  # of centres, summed in registers along one sparse row
-    PANELS_AHEAD = 2  # how far kept panels are prefetched
+    RUNS_AHEAD = 2  # how far kept panels are prefetched
     TRIAL_ROWS = 256  # their bounds show whether a task's other rows are worth testing
 
 # Costs in multiply-adds: of reading a value, of fetching a row out of order, and of fetching
@@ -33,7 +33,9 @@ cdef struct Panel:  # each lane holds one row
     const intp* rows  # which, or NULL for start, start + 1, ...
     intp start
     intp count
-    float* values  # (d, HEIGHT)
+    intp column  # the run of dense columns in hand starts here
+    intp depth  # and has this many
+    float* values  # (depth, HEIGHT)
     bint is_kept  # `values` lie in Hamerly.panels
     float* scores  # (width, HEIGHT): lower bounds on squared distances, without the row's term
     double* exact_row
@@ -72,7 +74,7 @@ cdef class Hamerly(Assignment):
         for j in range(self.k):
             others = second if self.drift[j] == largest else largest
             self.erosion[j] = grown(self.drift[j] + others)
-        cdef intp lines = self.width + (0 if self.X.sparse else self.d)
+        cdef intp lines = self.width + (0 if self.X.sparse else min(self.d, <intp>RUN))
         return 8 * self.rows_per_task + 4 * HEIGHT * lines + batch_bytes(self, 1) + 192
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
@@ -91,20 +93,16 @@ cdef class Hamerly(Assignment):
             if self.overflowed:
                 return
             panel.count = min(<intp>HEIGHT, count - i)
-            panel.values, panel.is_kept = <float*>scratch, n_picks < 0 and start + i < self.n_kept
+            panel.is_kept = n_picks < 0 and start + i < self.n_kept
             if n_picks < 0:
                 panel.start = start + i
-                if panel.is_kept:
-                    panel.values = self.panels + panel.start * self.d
             else:
                 panel.start, panel.rows = 0, picks + i
                 prefetch_rows(self, picks + i + HEIGHT, min(<intp>HEIGHT, count - i - HEIGHT))
             if self.X.sparse:
                 self.screen_sparse(&panel)
             else:
-                if self.is_fresh or not panel.is_kept:
-                    self.fill(&panel)
-                self.screen_dense(&panel)
+                self.screen_dense(&panel, <float*>scratch)
             n_moved += self.record(&panel)
         self.n_moved.fetch_add(n_moved)
 
@@ -143,24 +141,37 @@ cdef class Hamerly(Assignment):
             n_picks += list_clear_bits(safe, first, stop, picks + n_picks)
         return n_picks
 
+    cdef void screen_dense(self, Panel* panel, float* spare) noexcept nogil:
+        panel.column = 0
+        while panel.column < self.d:
+            panel.depth, panel.values = min(<intp>RUN, self.d - panel.column), spare
+            if panel.is_kept:
+                panel.values = self.panels + panel.start * self.d + panel.column * HEIGHT
+            if self.is_fresh or not panel.is_kept:
+                self.fill(panel)
+            self.screen_run(panel)
+            panel.column += RUN
+
     cdef void fill(self, Panel* panel) noexcept nogil:
+        cdef Matrix columns = column_range(self.X, panel.column, panel.depth)
         cdef intp j, last_vector = round_up(panel.count, TILE_HEIGHT) - FLOAT_LANES
         if panel.count <= last_vector:  # the loader pads to one vector only
-            for j in range(self.d):
+            for j in range(panel.depth):
                 store(panel.values + j * HEIGHT + last_vector, splat(<float>0))
         load_panel(
-            &self.X, panel.rows, panel.start, panel.count, self.shift, self.scales, panel.values,
-            HEIGHT,
+            &columns, panel.rows, panel.start, panel.count, self.shift + panel.column, self.scales,
+            panel.values, HEIGHT,
         )
 
-    cdef void screen_dense(self, Panel* panel) noexcept nogil:
+    cdef inline void screen_run(self, Panel* panel) noexcept nogil:
+        """Add the run to the scores and lengths. After the last one, choose the winners."""
         cdef Ranking[2] rankings
         cdef Vec[float] lengths[2]
-        cdef intp first, j, v, k = self.k
-        # The fetching of a later panel is spread over this one's tiles, so that the two overlap.
+        cdef intp first, i, j, v, k = self.k
+        # The fetching of a later run is spread over this one's tiles, so that the two overlap.
         panel.ahead, panel.pace = <const char*>panel.values, 0
         if panel.is_kept:
-            panel.ahead += 4 * PANELS_AHEAD * HEIGHT * self.d
+            panel.ahead += 4 * RUNS_AHEAD * HEIGHT * min(self.d, <intp>RUN)
             panel.pace = ceil_div(4 * TILE_HEIGHT, ceil_div(k, TILE_CENTERS))
         for first from 0 <= first < panel.count by TILE_HEIGHT:
             clear_tile(&lengths[0], 2)
@@ -176,7 +187,13 @@ cdef class Hamerly(Assignment):
             if j < k:
                 _dense_tile(self, panel, first, j, TILE_CENTERS // 2, rankings, NULL)
             for v in range(2):
-                _certify(self, panel, first + v * FLOAT_LANES, rankings[v], lengths[v])
+                i = first + v * FLOAT_LANES
+                if panel.column:
+                    lengths[v] = lengths[v] + load(&panel.lengths[i])
+                if panel.column + panel.depth < self.d:
+                    store(&panel.lengths[i], lengths[v])
+                else:
+                    _certify(self, panel, i, rankings[v], lengths[v])
 
     cdef void screen_sparse(self, Panel* panel) noexcept nogil:
         cdef Ranking ranking
@@ -247,7 +264,7 @@ cdef inline inlined _dense_tile(
     """Rank centres from j on. Also sums the rows' squared `lengths`, unless that is NULL."""
     cdef Vec[float] sums[2 * TILE_CENTERS]
     cdef Vec[float] values
-    cdef const float* packed = job.packed + j * job.stride
+    cdef const float* packed = job.packed + j * job.stride + panel.column
     cdef const float* column = panel.values + first
     cdef const char* ahead = panel.ahead
     cdef intp step, stride = job.stride, pace = panel.pace
@@ -256,8 +273,8 @@ cdef inline inlined _dense_tile(
     cdef float* scores = panel.scores + j * HEIGHT + first
     cdef int c, v
     for c in range(n_centers):
-        sums[2 * c] = sums[2 * c + 1] = splat(terms[c])
-    for step in range(job.d):
+        sums[2 * c] = sums[2 * c + 1] = splat(<float>0) if panel.column else splat(terms[c])
+    for step in range(panel.depth):
         prefetch(ahead)
         prefetch(ahead + 64)
         add_tile(&sums[0], n_centers, 2, packed + step, stride, 1, column, HEIGHT, 1)
@@ -267,6 +284,10 @@ cdef inline inlined _dense_tile(
                 lengths[v] = muladd(values, values, lengths[v])
         ahead, column = ahead + pace, column + HEIGHT
     panel.ahead = ahead
+    if panel.column:
+        for c in range(n_centers):
+            for v in range(2):
+                sums[2 * c + v] = sums[2 * c + v] + load(scores + c * HEIGHT + v * FLOAT_LANES)
     for c in range(n_centers):
         for v in range(2):
             store(scores + c * HEIGHT + v * FLOAT_LANES, sums[2 * c + v])
@@ -289,7 +310,7 @@ cdef inline inlined _sparse_tile(
     while start < stop:
         clear_tile(&run[0], vectors)
         run_length = 0
-        for position in range(start, min(start + SPARSE_RUN, stop)):
+        for position in range(start, min(start + RUN, stop)):
             value = stored_value(&job.X, position) * job.scale
             column = job.packed + job.X.indices[position] * job.width + j
             run_length += value * value
@@ -298,7 +319,7 @@ cdef inline inlined _sparse_tile(
         for v in range(vectors):
             sums[v] = sums[v] + run[v]
         length += run_length
-        start += SPARSE_RUN
+        start += RUN
     for v in range(vectors):
         store(products + v * FLOAT_LANES, sums[v])
     for v in range(min(<intp>vectors * FLOAT_LANES, job.k - j)):

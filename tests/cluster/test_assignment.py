@@ -75,6 +75,14 @@ def test_layouts(rng, layout):
         follow(Yinyang(stored, shuffled(20), 4, 0), X, 20, rng)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("d", [2, 3, 4, 128, 129, 700])
+@pytest.mark.parametrize("max_bytes", [0, 10**7])
+def test_very_short_rows_and_rows_of_several_runs(rng, layout, d, max_bytes):
+    X = blobs(rng, 150, d, 11, spread=0.3)
+    follow(Hamerly(LAYOUTS[layout](X), 11, True, max_bytes), X, 11, rng)
+
+
 @pytest.mark.parametrize(("n", "d", "density"), [(40, 3000, 0.01), (70, 900, 0.5)])
 def test_long_sparse_rows(rng, n, d, density):
     X = blobs(rng, n, d, 21) * (rng.random((n, d)) < density)

@@ -15,7 +15,7 @@ from tests.cluster.oracles import DISTORTIONS, blobs, squared_distances
 from tests.support.layouts import LAYOUTS
 
 pytestmark = pytest.mark.kernel
-SHAPES = [(1, 1, 1), (3, 9, 2), (49, 8, 7), (130, 33, 9), (65, 100, 33)]
+SHAPES = [(1, 1, 1), (3, 9, 2), (49, 8, 7), (130, 33, 9), (65, 100, 33), (75, 3, 2), (9, 20_000, 7)]
 
 
 def random_labels(rng, n, k):

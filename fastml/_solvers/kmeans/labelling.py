@@ -20,7 +20,7 @@ GROUP_FEATURES, GROUP_MIN_CENTERS = range(16, 2**16), 8
 GROUP_MIN_WORK, GROUP_MIN_UNKEPT_WORK = 2048, 6000
 GROUP_SHARE = 1 / 3  # of the spare memory, which they may take
 GROUP_UNIT = 16  # centres in the widest vector
-PANELS_MAX_WORK = 2048  # with more, loading the rows is too small a part of a pass to keep them
+PANELS_MAX_CENTERS = 128  # with more, loading the rows is too small a part of a pass to keep them
 
 
 class Tracker:
@@ -75,7 +75,7 @@ def _bounded_assignment(X: Matrix, centers: Array) -> Assignment:
     max_groups = int(GROUP_SHARE * max_bytes) // (4 * n)
     if max_groups and d in GROUP_FEATURES and k >= GROUP_MIN_CENTERS and k * d >= min_work:
         return Yinyang(X, _spatial_order(centers, np.arange(k)), max_groups, max_bytes)
-    return Hamerly(X, k, True, max_bytes if k * d <= PANELS_MAX_WORK else 0)
+    return Hamerly(X, k, True, max_bytes if k <= PANELS_MAX_CENTERS else 0)
 
 
 def _spatial_order(centers: Array, labels: Array) -> list[int]:

@@ -12,6 +12,7 @@ from benchmarks.case import Case, peer
 
 SETTLE_SECONDS = 0.15  # another library's idle threads spin for about this long
 LONG_CALL = 20  # budgets
+FEWEST_CALLS = 4  # so that one slow call, which touched fresh memory, does not decide
 
 
 def contenders(case: Case) -> dict[str, Callable[..., Any]]:
@@ -31,11 +32,11 @@ def prepare(case: Case, make: Callable[..., Any], data: tuple) -> tuple[Any, Cal
 def median_seconds(call: Callable[[], Any], budget: float) -> tuple[float, Any]:
     """Median time of the calls after the first, which may compile. A very long one stands alone."""
     times: list[float] = []
-    while not times or (len(times) < 200 and sum(times[1:]) < budget):
+    while len(times) < FEWEST_CALLS or (len(times) < 200 and sum(times[1:]) < budget):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-        if times[0] > LONG_CALL * budget:
+        if sum(times) > LONG_CALL * budget:
             break
     return statistics.median(times[1:] or times), result
 

@@ -3,7 +3,8 @@
 A pass runs a function over blocks of rows and merges the small summaries that it returns, in
 an order fixed by the blocks alone. A solver written against `Rows` therefore works wherever
 the blocks live. Because blocks may be in other processes, the function must be importable, its
-arguments and summary must pickle, and it must not rely on side effects.
+arguments and summary must pickle, and it must not rely on side effects. A summary must hold no
+view of its block, which would keep every block in memory.
 """
 
 import operator

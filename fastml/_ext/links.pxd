@@ -58,17 +58,23 @@ cdef inline void write_rows(
 ) noexcept nogil:
     """Copy to a C-ordered (count, k) array."""
     cdef Vec[double] square[DOUBLE_LANES]
-    cdef intp i, c, first, whole = count - count % DOUBLE_LANES if k >= DOUBLE_LANES else 0
+    cdef intp i, c, first
     cdef int line
     if k == 1:
         for i in range(count):
             out[i] = <stored>scores[i]
         return
+    if k == 2:
+        for i in range(count):
+            out[2 * i], out[2 * i + 1] = <stored>scores[i], <stored>scores[stride + i]
+        return
+    # A row shorter than a vector spills into those after it, which are written later.
+    cdef intp whole = max(count - (DOUBLE_LANES - 1) // k, 0) // DOUBLE_LANES * DOUBLE_LANES
     for i from 0 <= i < whole by DOUBLE_LANES:
         for c from 0 <= c < k by DOUBLE_LANES:
-            first = min(c, k - DOUBLE_LANES)  # the last square overlaps the one before
+            first = max(min(c, k - DOUBLE_LANES), 0)  # the last square overlaps the one before
             for line in range(DOUBLE_LANES):
-                square[line] = load_wide(scores + (first + line) * stride + i)
+                square[line] = load_wide(scores + min(first + line, k - 1) * stride + i)
             transpose(&square[0])
             for line in range(DOUBLE_LANES):
                 store_narrow(out + (i + line) * k + first, square[line])

@@ -28,7 +28,13 @@ cdef enum:
     PANEL_VALUES = 4096  # a panel of X stays in L1
     FEW_SCORES = 5
     COLUMN_RUN = 2048  # rows read from a column at a time, where it is read in place
+    # Weights beyond L2 are copied a slice at a time, which a tall panel must repay.
+    CACHED_WEIGHTS = 1 << 16
+    SLICE_SCORES = 96
+    TALL_STEPS = 7  # odd, so that a panel's lines spread over all of L1
+    MAX_TALL_SCORES = 4096
     STRIP_COLUMNS = 256
+    DEEP_ROWS = 96  # between visits to many sums
     LONG_STRIP_COLUMNS = 2048  # where rows are read in place: sums and shifts still fit in L1
 
 
@@ -55,13 +61,13 @@ cdef class _Projection(Job):
     cdef const double* threshold
     cdef Link link
     cdef intp n_parts, height, n_scores
-    cdef bint in_place, non_finite
+    cdef bint in_place, narrow, sliced, non_finite
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         while start < stop:
-            if self.W.single and not self.in_place:
+            if self.narrow:
                 _project_rows(self, <const float*>self.W.data, start, stop, scratch)
             else:
                 _project_rows(self, <const double*>self.W.data, start, stop, scratch)
@@ -104,13 +110,33 @@ cdef void _project_rows(
             )
             if job.threshold:
                 _binarise(<double*>work, columns.n_cols, height, count, job.threshold[0])
-            multiply(
-                scores, height, w + first * job.W.col_stride, job.W.row_stride, job.W.col_stride,
-                work, height, k, count, columns.n_cols, True,
-            )
+            if job.sliced:
+                if job.interrupted():
+                    return
+                _multiply_slices(job, first, columns.n_cols, work, count, scores)
+            else:
+                multiply(
+                    scores, height, w + first * job.W.col_stride, job.W.row_stride,
+                    job.W.col_stride, work, height, k, count, columns.n_cols, True,
+                )
     if not finite:
         job.non_finite = True
     _write_predictions(job, scores, start, count)
+
+
+cdef void _multiply_slices(
+    _Projection job, intp first, intp depth, real* panel, intp count, real* scores
+) noexcept nogil:
+    cdef Matrix W = column_range(job.W, first, depth)
+    cdef real* weights = panel + TILE_DEPTH * job.height
+    cdef intp c, k
+    for c from 0 <= c < W.n_rows by SLICE_SCORES:
+        k = min(W.n_rows - c, <intp>SLICE_SCORES)
+        load_rows(&W, NULL, c, k, NULL, NULL, weights, TILE_DEPTH)
+        multiply(
+            scores + c * job.height, job.height, weights, TILE_DEPTH, 1, panel, job.height, k,
+            count, depth, True,
+        )
 
 
 cdef void _write_predictions(_Projection job, real* scores, intp start, intp count) noexcept nogil:
@@ -128,9 +154,9 @@ cdef void _write_predictions(_Projection job, real* scores, intp start, intp cou
         for i in range(count):
             winners[i] = <int>scores[i]
     elif job.out.single:
-        _write_scores(scores, k, job.height, count, <float*>job.out.data + start * k)
+        write_rows(scores, k, job.height, count, <float*>job.out.data + start * k)
     else:
-        _write_scores(scores, k, job.height, count, <double*>job.out.data + start * k)
+        write_rows(scores, k, job.height, count, <double*>job.out.data + start * k)
 
 
 cdef inline void _split_log_odds(real* first, real* second, intp count, Link link) noexcept nogil:
@@ -150,20 +176,6 @@ cdef inline void _split_log_odds(real* first, real* second, intp count, Link lin
         store(second + i, where_less(zero, z, likely, unlikely))
 
 
-cdef inline void _write_scores(
-    const real* scores, intp k, intp stride, intp count, stored* out
-) noexcept nogil:
-    """The compiler can interleave a few scores in vectors only if it is told their number."""
-    if k == 2:
-        write_rows(scores, 2, stride, count, out)
-    elif k == 3:
-        write_rows(scores, 3, stride, count, out)
-    elif k == 4:
-        write_rows(scores, 4, stride, count, out)
-    else:
-        write_rows(scores, k, stride, count, out)
-
-
 def project(
     X, weights, bias=None, shift=None, str link="identity", bint single=False, threshold=None
 ):
@@ -181,11 +193,14 @@ def project(
     cdef int64_t[::1] winners
     job.X, job.link = as_matrix(X), as_link(link)
     cdef intp n = job.X.n_rows, d = job.X.n_cols
-    cdef bint narrow = single and shift is not None and not job.X.sparse
     weights = np.asarray(weights)
-    # A few sparse rows read few of the weights, so widening all of them would be most of the work.
-    if not (job.X.sparse and threshold is None and weights.dtype == FLOAT32):
-        weights = np.asarray(weights, FLOAT32 if narrow else FLOAT64)
+    job.narrow = single and shift is not None and not job.X.sparse
+    if not job.X.sparse and min(n, d) > 32 and weights.size > CACHED_WEIGHTS:
+        job.sliced = len(weights) > SLICE_SCORES
+    # Widening all the weights first could be most of the work.
+    cdef bint reads_single = job.sliced or (job.X.sparse and threshold is None)
+    if not (reads_single and weights.dtype == FLOAT32):
+        weights = np.asarray(weights, FLOAT32 if job.narrow else FLOAT64)
     job.W = as_matrix(weights)
     cdef intp k = job.W.n_rows
     if job.W.n_cols != d or k == 0:
@@ -226,7 +241,7 @@ def project(
     else:
         out = empty((n, job.n_scores), FLOAT32 if single else FLOAT64)
         job.out = as_matrix(out)
-    cdef intp depth = min(d, <intp>TILE_DEPTH), step = 64 if narrow else 32
+    cdef intp depth = min(d, <intp>TILE_DEPTH), step = 64 if job.narrow else 32
     job.height = min(max(PANEL_VALUES // max(depth, k) // step, 1) * step, 256, round_up(n, 16))
     cdef double work = values_per_row(&job.X) * (1 + k / 8.0) + 4 * job.n_scores
     job.n_parts = count_parts(n, work, 0)
@@ -234,6 +249,10 @@ def project(
         job.height, depth = min(<intp>COLUMN_RUN, round_up(n, 16)), 0
         job.n_parts = min(job.n_parts, round_up(ceil_div(n, COLUMN_RUN), 2))
     cdef intp workspace = 8 * (k + 16) if job.X.sparse else job.height * depth
+    if job.sliced:
+        job.height = min(step * (TALL_STEPS if k <= MAX_TALL_SCORES else 1), round_up(n, 16))
+        job.n_parts = min(job.n_parts, round_up(ceil_div(n, job.height), 2))
+        workspace = (job.height + SLICE_SCORES) * TILE_DEPTH
     job.run(job.n_parts, n * work, 8 * (job.height * job.n_scores + workspace) + 64)
     if job.non_finite:
         require_finite(X)
@@ -288,12 +307,13 @@ cdef class _BackProjection(Job):
         cdef intp stop = part_start(self.X.n_rows, self.n_parts, part + 1)
         cdef double* sums = self.sums + part * self.R.n_cols * self.padded
         cdef intp width = min(self.strip, self.X.n_cols - first)
-        cdef intp count, stride = round_up(width, 8)
+        cdef intp count, stride = round_up(width, 8) | 8  # odd in cache lines
+        cdef intp least = DEEP_ROWS if self.R.n_cols > FEW_SCORES else 32
         cdef Matrix columns = column_range(self.X, first, width)
         if self.in_place:  # another thread's prefetches would keep taking away lines of `sums`
             memset(scratch, 0, stride * sizeof(double))
         while start < stop and not self.interrupted():
-            count = min(stop - start, max(32, PANEL_VALUES // stride // 8 * 8))
+            count = min(stop - start, max(least, PANEL_VALUES // stride // 8 * 8))
             if self.X.sparse:
                 self.scatter(start, count, sums)
             elif self.in_place:
@@ -367,7 +387,7 @@ def back_project(X, R, shift=None):
     job.n_parts = count_parts(n, (4 if job.X.sparse else 1.0 / job.n_strips) * work, k * d)
     sums = aligned_zeros((job.n_parts, k * job.padded))
     job.sums = <double*>as_matrix(sums).data
-    job.run(job.n_parts * job.n_strips, n * work, 8 * 32 * STRIP_COLUMNS)
+    job.run(job.n_parts * job.n_strips, n * work, 8 * DEEP_ROWS * (STRIP_COLUMNS + 8))
     total = sums.sum(axis=0) if job.n_parts > 1 else sums[0]
     if not job.X.sparse:
         return total.reshape(k, job.padded)[:, :d]

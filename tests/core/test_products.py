@@ -48,6 +48,17 @@ def test_products_match_numpy(rng, layout, dtype, n, d, k):
     assert_allclose(back_project(stored, R, shift), R.T @ (X - shift), atol=1e-10)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "d", "k"), [(1001, 333, 201), (41, 35, 4100)])
+def test_weights_beyond_the_cache(rng, order, dtype, n, d, k):
+    X, W = rng.integers(-3, 4, (n, d)).astype(dtype), rng.integers(-3, 4, (k, d))
+    weights, shift = W.astype(dtype, order), np.ones(d)
+    assert_array_equal(project(X, weights), X @ W.T)
+    assert_array_equal(project(X, weights, None, shift, single=True), (X - 1) @ W.T)
+    assert_array_equal(project(X, weights, threshold=0.5), (X > 0.5) @ W.T)
+
+
 @pytest.mark.parametrize("single", [False, True])
 def test_probabilities_are_accurate_over_the_whole_range(single):
     limit, eps = (80, 2.0**-23) if single else (700, 2.0**-52)

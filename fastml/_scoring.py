@@ -5,11 +5,15 @@ from typing import Any
 import numpy as np
 from sklearn import base
 
+from fastml._data.features import as_features
 from fastml._data.ingest import is_lazy
+from fastml._data.rows import Block
 from fastml._data.targets import as_floats, as_weights
+from fastml._solvers.moments import block_moments
 from fastml._typing import Array, Data
 
 NUMBERS = "fiub"
+CHUNK_ROWS = 1 << 15  # their differences stay in cache
 
 
 class ClassifierMixin(base.ClassifierMixin):
@@ -33,7 +37,7 @@ class ClassifierMixin(base.ClassifierMixin):
         y, predicted, sample_weight = _gathered(y, self.predict(X), sample_weight)
         if (plain := _plain(y, predicted, sample_weight)) and _are_labels(plain[0], predicted):
             labels, weight = plain
-            return _mean(labels == predicted, weight)
+            return _share(labels == predicted, weight)
         from sklearn.metrics import accuracy_score
 
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
@@ -59,11 +63,9 @@ class RegressorMixin(base.RegressorMixin):
         """
         y, predicted, sample_weight = _gathered(y, self.predict(X), sample_weight)
         if (plain := _plain(y, predicted, sample_weight)) and plain[0].dtype.kind in NUMBERS:
-            targets, weight = as_floats(plain[0], "y"), plain[1]
-            work = targets - _mean(targets, weight)
-            if total := _sum_of_squares(work, weight):
-                np.subtract(targets, predicted, out=work)
-                return 1 - _sum_of_squares(work, weight) / total
+            targets, weight = plain
+            if total := _sum_of_squares(targets, weight):
+                return 1 - _squared_distance(targets, predicted, weight) / total
         from sklearn.metrics import r2_score
 
         return float(r2_score(y, predicted, sample_weight=sample_weight))
@@ -97,13 +99,27 @@ def _are_labels(y: Array, predicted: Array) -> bool:
 
 
 # einsum, unlike a dot product, wakes no BLAS threads.
-def _mean(values: Array, weight: Array | None) -> float:
+def _share(hits: Array, weight: Array | None) -> float:
     if weight is not None:
-        return float(np.einsum("i,i", values, weight) / weight.sum())
-    return float(np.count_nonzero(values) if values.dtype == bool else values.sum()) / len(values)
+        return float(np.einsum("i,i", hits, weight) / weight.sum())
+    return float(np.count_nonzero(hits) / len(hits))
 
 
-def _sum_of_squares(values: Array, weight: Array | None) -> float:
-    if weight is None:
-        return float(np.einsum("i,i", values, values))
-    return float(np.einsum("i,i,i", values, values, weight))
+def _sum_of_squares(y: Array, weight: Array | None) -> float:
+    """About the mean."""
+    try:
+        column = Block(as_features(y[:, None]), None, weight)
+        return float(block_moments(column, "diagonal").squares[0])
+    except ValueError:
+        as_floats(y, "y")  # names any NaN or infinity as y's
+        raise
+
+
+def _squared_distance(a: Array, b: Array, weight: Array | None) -> float:
+    total = 0.0
+    for start in range(0, len(a), CHUNK_ROWS):
+        part = slice(start, start + CHUNK_ROWS)
+        gaps = a[part].astype(np.float64)
+        gaps -= b[part]
+        total += np.einsum("i,i", gaps, gaps if weight is None else gaps * weight[part])
+    return float(total)

@@ -49,3 +49,12 @@ def test_r2_averages_over_targets():
 def test_targets_that_cannot_be_compared_are_named(model, y, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(X, CODES).score(X, y)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_float32_rows_are_scored_in_float64(rng, weighted):
+    X = rng.normal(size=(70_001, 1)).astype(np.float32)
+    y = (1000 + X[:, 0] + rng.normal(size=len(X))).astype(np.float32)
+    weight, model = rng.random(len(X)) if weighted else None, Ridge().fit(X, y)
+    expected = r2_score(y.astype(float), model.predict(X).astype(float), sample_weight=weight)
+    assert model.score(X, y, weight) == pytest.approx(expected, rel=1e-12)

@@ -8,10 +8,11 @@ would cost more than the rest of the fit.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, svd
+from scipy.linalg import svd
 
 from fastml._data.rows import Block
 from fastml._ext.gram import row_gram
+from fastml._solvers.eigen import combine, top_eigenpairs
 from fastml._solvers.gaussians import cholesky_whitener, inflation, leading_signs
 from fastml._solvers.moments import Moments
 from fastml._typing import Array
@@ -20,6 +21,8 @@ from fastml._typing import Array
 IMPOSSIBLE = -1e300
 # A column that varies between classes but within none gets this share of its variance.
 SEPARATOR_SHARE = 1e-6
+MANY_DIRECTIONS = 64  # from here, a Gram matrix's eigenvectors are much quicker than an SVD
+FAINT = 1e-6  # of its largest eigenvalue: above it, ten digits are good
 
 
 class Discriminants(NamedTuple):
@@ -41,8 +44,8 @@ def discriminants(summary: Moments, priors: Array, whitener: list[Array]) -> Dis
 
     axes, variances = np.zeros((n_directions, white.shape[1])), np.zeros(n_directions)
     if white.size:
-        loadings, spreads, found = svd(white * np.sqrt(priors)[:, None], full_matrices=False)
-        found *= leading_signs(loadings.T[:, ::-1])[:, None]  # later classes lie further along
+        loadings, spreads, found = _leading_triples(white * np.sqrt(priors)[:, None], n_directions)
+        found *= leading_signs(loadings[:, ::-1])[:, None]  # later classes lie further along
         axes[: len(found)] = found[:n_directions]
         variances[: len(found)] = spreads[:n_directions] ** 2
 
@@ -52,6 +55,19 @@ def discriminants(summary: Moments, priors: Array, whitener: list[Array]) -> Dis
     log_priors = np.log(priors, where=priors > 0, out=np.full(len(priors), IMPOSSIBLE))
     intercept = log_priors - np.square(white).sum(axis=1) / 2 - coef @ (origin + step)
     return Discriminants(origin + step, coef, intercept, axes.T, variances)
+
+
+def _leading_triples(A: Array, count: int) -> tuple[Array, Array, Array]:
+    """Left singular vectors, values and right ones, as rows: `count` or more, if A has them."""
+    if MANY_DIRECTIONS <= count <= min(A.shape):
+        wide = A if len(A) <= A.shape[1] else A.T
+        squares, short = top_eigenpairs(row_gram(wide), count)
+        if squares[-1] > FAINT * squares[0]:
+            values = np.sqrt(squares)
+            long = combine(short / values[:, None], wide)
+            return (short, values, long) if wide is A else (long, values, short)
+    left, values, right = svd(A, full_matrices=False)
+    return left.T, values, right
 
 
 def credit_separators(covariance: Array, summary: Moments) -> None:
@@ -115,6 +131,6 @@ def _cutoff(tol: float, largest: float) -> float:
 
 
 def _leading_pairs(gram: Array, tol: float) -> tuple[Array, Array]:
-    values, vectors = eigh(gram, driver="evd", check_finite=False)
-    kept = values > _cutoff(tol, values[-1])
-    return values[kept], vectors.T[kept]
+    values, vectors = top_eigenpairs(gram, len(gram))
+    kept = values > _cutoff(tol, values[0])
+    return values[kept], vectors[kept]

@@ -145,6 +145,19 @@ def test_a_wide_fit_can_be_continued():
     assert_allclose(model.coef_, LDA().fit(X, y).coef_, atol=1e-11)
 
 
+@pytest.mark.parametrize(("d", "k"), [(70, 100), (100, 70)])
+@pytest.mark.parametrize("gap", [1, 1e5])
+def test_many_directions_diagonalise_both_covariances(rng, d, k, gap):
+    y = np.arange(5 * k) % k
+    X = rng.normal(size=(5 * k, d)) + np.outer(y, gap * np.eye(d)[0] / k)
+    model = LDA().fit(X, y)
+    scores, means = model.transform(X), model.transform(model.means_)
+    between = np.cov(means.T, bias=True)
+    assert_allclose(np.cov((scores - means[y]).T, bias=True), np.eye(69 + (d < k)), atol=1e-8)
+    assert_allclose(np.corrcoef(means.T), np.eye(len(between)), atol=1e-6)
+    assert_allclose(model.explained_variance_ratio_, between.diagonal() / between.trace(), 1e-6)
+
+
 def test_qda_names_a_singular_class():
     X, y = groups(60, 3, 2)
     X[y == 1, 2] = X[y == 1, 0] / 3

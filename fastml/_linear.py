@@ -23,10 +23,14 @@ class LinearPredictor(Estimator):
         coef = self.coef_
         if type(coef) is not np.ndarray:
             coef = coef.toarray() if sp.issparse(coef) else np.asarray(coef)
-        single = X.dtype == FLOAT32 and coef.dtype == FLOAT32
+        single = X.dtype == FLOAT32 and self._is_single(coef)
         return project(
             X, coef if coef.ndim == 2 else coef[None], self.intercept_, None, link, single
         )
+
+    def _is_single(self, coef: Array) -> bool:
+        """Whether the model answers float32 rows in float32."""
+        return bool(coef.dtype == FLOAT32)
 
 
 class LinearRegressor(RegressorMixin, LinearPredictor):

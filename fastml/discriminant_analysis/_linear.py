@@ -25,7 +25,7 @@ from fastml._solvers.discriminants import (
 from fastml._solvers.moments import Moments, Scatter
 from fastml._solvers.shrinkage import shrink
 from fastml._typing import Array, Data
-from fastml.discriminant_analysis._base import DiscriminantAnalysis
+from fastml.discriminant_analysis._base import SINGLE_TOLERANCE, DiscriminantAnalysis
 
 
 class LinearDiscriminantAnalysis(
@@ -129,6 +129,9 @@ class LinearDiscriminantAnalysis(
         X = self._features(X)
         directions = self.scalings_.T[: self._n_features_out]
         return project(X, directions, None, self.xbar_, single=X.dtype == FLOAT32)
+
+    def _is_single(self, coef: Array) -> bool:
+        return self._rounding == SINGLE_TOLERANCE
 
     def _scatter(self) -> Scatter:
         by_priors = self.priors is not None and self.solver != "svd"

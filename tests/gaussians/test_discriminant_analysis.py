@@ -158,6 +158,14 @@ def test_many_directions_diagonalise_both_covariances(rng, d, k, gap):
     assert_allclose(model.explained_variance_ratio_, between.diagonal() / between.trace(), 1e-6)
 
 
+def test_lda_fitted_on_float32_answers_it_in_float32():
+    X, y = groups(60, 3, 3)
+    X = (X + 1000).astype(np.float32)
+    model = LDA().fit(X, y)
+    assert model.predict_proba(X).dtype == model.decision_function(X).dtype == np.float32
+    assert_allclose(model.predict_proba(X), model.predict_proba(X.astype(float)), rtol=1e-6)
+
+
 def test_qda_names_a_singular_class():
     X, y = groups(60, 3, 2)
     X[y == 1, 2] = X[y == 1, 0] / 3

@@ -66,9 +66,10 @@ def _tridiagonal_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Arr
     size = len(diagonal)
     solve = partial(eigh_tridiagonal, diagonal, subdiagonal, check_finite=False)
     with eigen_threads(size // 2):  # this is a fraction of a full decomposition's work
-        if 12 * k < size:
-            with suppress(np.linalg.LinAlgError):  # bisection can fail in a tight cluster
-                values, vectors = solve(select="i", select_range=(size - k, size - 1))
+        if 6 * k < size:
+            with suppress(np.linalg.LinAlgError):  # this method can fail in a tight cluster
+                top = size - k, size - 1
+                values, vectors = solve(select="i", select_range=top, lapack_driver="stemr")
                 if len(values) == k:
                     return values, vectors
         return solve()

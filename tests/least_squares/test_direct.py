@@ -227,6 +227,19 @@ def test_float32_products_are_refined_to_float64(rng, spread):
     assert_allclose(X.T @ residual, 1e-3 * model.coef_, atol=1e-9)
 
 
+@pytest.mark.parametrize("flaw", ["none", "heavy", "twin rows", "tiny"])
+def test_float32_products_of_rows_are_refined_to_float64(rng, flaw):
+    X, y = noisy_plane(rng, 400, 700)
+    if flaw == "heavy":
+        X[:, 0] *= 300
+    elif flaw == "twin rows":
+        X[1] = X[0] + 1e-3 * X[2, ::-1]
+    unit = 1e-30 if flaw == "tiny" else 1
+    coef = svd_ridge(X, y, 1e-3)[0]
+    found = Ridge(1e-3 * unit**2).fit(X * unit, y).coef_ * unit
+    assert_allclose(found, coef, rtol=0, atol=1e-10 * abs(coef).max())
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_one_alpha_for_each_target(rng, shape):
     X, Y = noisy_plane(rng, *SHAPES[shape], n_targets=4)

@@ -13,8 +13,15 @@ from scipy import linalg
 from fastml._data.rows import Block
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
+from fastml._solvers.least_squares.cholesky import (
+    REFINABLE,
+    REFINABLE_IN_SINGLE,
+    SINGLE_EPS,
+    TRUSTED,
+    Cholesky,
+)
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
-from fastml._solvers.least_squares.normal import DEPENDENT, REFINABLE, TRUSTED, Cholesky
+from fastml._solvers.least_squares.normal import DEPENDENT
 from fastml._solvers.least_squares.residuals import (
     MAX_STEPS,
     PLAIN_ERROR,
@@ -38,6 +45,7 @@ class RowGram(NamedTuple):
     null: Array
     is_heavy: Array  # (n_features,)
     heavy: Array  # those columns of Z
+    single: bool  # whether the products were taken in float32
 
     def centred(self, values: Array) -> Array:
         """Values for all rows, of shape (n_rows, k), made to match Z."""
@@ -57,7 +65,7 @@ class RowGram(NamedTuple):
         return back_project(block.X, spread, columns.shift[: columns.n_features]).T
 
 
-def form_row_gram(block: Block, columns: Columns) -> RowGram:
+def form_row_gram(block: Block, columns: Columns, single: bool = False) -> RowGram:
     X, d = block.X, columns.n_features
     shift = columns.shift[:d]
     is_heavy = columns.norms[:d] > (HEAVY * columns.bulk(block.n_rows) or np.inf)
@@ -66,7 +74,7 @@ def form_row_gram(block: Block, columns: Columns) -> RowGram:
         X = shift_sparse(block, far_means(columns, sparse=True)[:d]).X[:, ~is_heavy]
         products, heavy = (X @ X.T).toarray(), heavy.toarray()
     else:
-        products = row_gram(X, shift, 1.0 - is_heavy if heavy.size else None)
+        products = row_gram(X, shift, 1.0 - is_heavy if heavy.size else None, single)
     kept, roots = np.arange(block.n_rows), np.ones((block.n_rows, 1))
     if block.weight is not None:
         kept = np.flatnonzero(block.weight)
@@ -76,7 +84,7 @@ def form_row_gram(block: Block, columns: Columns) -> RowGram:
     overlap = products @ null
     overlap -= null * (null.T @ overlap) / 2
     products -= np.hstack([overlap, null]) @ np.hstack([null, overlap]).T
-    gram = RowGram(products, kept, roots, null, is_heavy, heavy)
+    gram = RowGram(products, kept, roots, null, is_heavy, heavy, single)
     return gram._replace(heavy=gram.centred(heavy - shift[is_heavy]))
 
 
@@ -108,6 +116,9 @@ def solve_dual(
     if solved.size and (system := heavy_system(gram, solved)) is None:
         return None
     condition = cholesky.condition * (1 if system is None else system.condition)
+    if gram.single and condition > REFINABLE_IN_SINGLE:
+        return None
+    rate = condition * (SINGLE_EPS if gram.single else EPS)
 
     shift, y_units = columns.shift[:d], or_one(columns.norms[d:])
     Y = (block.y.reshape(block.n_rows, -1) - columns.shift[d:]) / y_units
@@ -125,7 +136,7 @@ def solve_dual(
         coef += gram.combine_rows(block, columns, change)
         coef[gram.is_heavy] = heavy_coef
         size = relative_size(change, multipliers)
-        if condition <= UNREFINED or size * condition * EPS <= PLAIN_ERROR or size > previous / 2:
+        if rate <= UNREFINED * EPS or size * rate <= PLAIN_ERROR or size > previous / 2:
             break
         previous = size
         residual = gram.centred(Y - project(block.X, coef.T, None, shift)) - alpha * multipliers

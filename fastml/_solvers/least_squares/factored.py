@@ -8,8 +8,8 @@ from scipy.linalg import lapack
 
 from fastml._data.rows import Rows
 from fastml._ext.householder import triangle
+from fastml._solvers.least_squares.cholesky import CONVERTIBLE, inverse_norm
 from fastml._solvers.least_squares.columns import Columns, Solution
-from fastml._solvers.least_squares.normal import CONVERTIBLE, inverse_norm
 from fastml._solvers.least_squares.rank import RowSpace, row_space
 from fastml._solvers.least_squares.residuals import refine
 from fastml._solvers.qr import QRFactor, column_norms

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import optimize
 
 from fastml._ext.gram import row_gram
+from fastml._solvers.least_squares.cholesky import CONVERTIBLE, Cholesky
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
 from fastml._solvers.least_squares.factored import upper_factor
-from fastml._solvers.least_squares.normal import CONVERTIBLE, Cholesky
 from fastml._solvers.qr import QRFactor, column_norms
 from fastml._typing import Array
 

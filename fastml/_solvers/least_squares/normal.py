@@ -8,45 +8,23 @@ from scipy.linalg import lapack
 from fastml._data.rows import Block, Rows
 from fastml._ext.householder import triangle
 from fastml._ext.products import project
+from fastml._solvers.least_squares.cholesky import (
+    CONVERTIBLE,
+    REFINABLE,
+    REFINABLE_IN_SINGLE,
+    SINGLE_EPS,
+    TRUSTED,
+    Cholesky,
+    inverse_norm,
+)
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
 from fastml._solvers.least_squares.residuals import chunks, refine
 from fastml._solvers.moments import moments
 from fastml._solvers.qr import QRFactor, column_norms
 from fastml._typing import Array
 
-# Limits on `Cholesky.condition`, which multiplies the rounding error of the matrix.
-CONVERTIBLE = 1e6  # the factor is as good as QR's for finding dependencies
-TRUSTED = 1e8  # it serves for standard errors
-REFINABLE = 1e12  # refinement converges, and gains a few digits in each pass
-REFINABLE_IN_SINGLE = 1e4
-SINGLE_EPS = float(np.finfo(np.float32).eps)
 DEPENDENT = 1e-11  # a column with less of its variance unexplained may depend on the others
 SMALLEST = 1e-150  # the norm below which a column's squares lose digits to underflow
-
-
-class Cholesky(NamedTuple):
-    """The factor of a matrix that has been scaled to a unit diagonal."""
-
-    upper: Array
-    sizes: Array  # (d, 1), the roots of the diagonal
-    condition: float
-
-    @classmethod
-    def of(cls, matrix: Array, alpha: float) -> "Cholesky":
-        """Factorise matrix + alpha I. A row of zeros is left out; failure is infinite condition."""
-        sizes = or_one(np.sqrt(np.maximum(matrix.diagonal(), 0) + alpha))
-        scaled = matrix * (1 / sizes)
-        scaled *= (1 / sizes)[:, None]
-        np.fill_diagonal(scaled, 1)
-        upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
-        return cls(upper, sizes[:, None], np.inf if failed else inverse_norm(upper))
-
-    def solve(self, right: Array) -> Array:
-        return lapack.dpotrs(self.upper, right / self.sizes)[0] / self.sizes
-
-    def inverse_root(self) -> Array:
-        """The inverse of `upper`, which it overwrites."""
-        return lapack.dtrtri(self.upper, overwrite_c=True)[0]
 
 
 class Gram(NamedTuple):
@@ -58,12 +36,6 @@ class Gram(NamedTuple):
 
     def take(self, keep: Array) -> "Gram":
         return Gram(self.scatter[np.ix_(keep, keep)], self.columns.take(keep), self.single)
-
-
-def inverse_norm(upper: Array) -> float:
-    """An estimate of the 1-norm of the inverse of ``upper.T @ upper``."""
-    reciprocal = lapack.dpocon(upper, 1.0)[0]
-    return 1 / reciprocal if reciprocal > EPS**4 else np.inf
 
 
 def squares_are_safe(columns: Columns) -> bool:

@@ -20,7 +20,7 @@ from fastml._solvers.least_squares.normal import (
     squares_are_safe,
 )
 from fastml._solvers.loss_sums import count_stored
-from fastml._solvers.moments import moments
+from fastml._solvers.moments import fits_single, moments
 from fastml._solvers.progress import Progress
 from fastml._solvers.qr import QRFactor, qr_factor
 from fastml._typing import Array
@@ -31,7 +31,7 @@ SMALL_WORK = 3e7  # sparse X may as well be dense
 SPARSE_QR_WORK = 5e9  # sparse X is still worth QR's certainty, where Cholesky has failed
 CHOLESKY_PER_VALUE = 2000  # features³ for each stored value, at which iterating costs the same
 
-SINGLE_FEATURES = 400  # for each target; from here, float32 products repay their refinement
+SINGLE_SIZE = 400  # of a Gram matrix, for each target; from here, float32 repays refinement
 CHEAP_FACTOR_FEATURES = 128  # up to here, a ridge fit keeps a factor so that a stream may follow
 ACTIVE_SET_FEATURES = 300  # beyond this, a penalised non-negative fit iterates
 TARGET_BATCH = 128  # or as many as the features: the products among targets are wasted work
@@ -123,7 +123,9 @@ class LeastSquares:
             if rows.is_sparse and not self._sparse_gram_pays():
                 return None
             route = self._solve_wide if self.is_wide else self._solve_tall
-            if (solution := route(alpha, resolution)) is not None:
+            with serial_blas:  # the kernels do all that is large
+                solution = route(alpha, resolution)
+            if solution is not None:
                 return solution
             if rows.is_sparse and self.work > SPARSE_QR_WORK and self.cheap_factor is None:
                 return None
@@ -131,7 +133,7 @@ class LeastSquares:
 
     def _solve_tall(self, alpha: float, resolution: float) -> Solution | None:
         rows, solution = self.rows, None
-        if alpha and not rows.is_sparse and rows.n_features >= SINGLE_FEATURES * self.n_targets:
+        if self._single_pays(alpha):
             solution = self.single_gram and solve_normal(rows, self.single_gram, alpha, resolution)
         if solution is not None or self.gram is None:
             return solution
@@ -141,9 +143,18 @@ class LeastSquares:
         return solution
 
     def _solve_wide(self, alpha: float, resolution: float) -> Solution | None:
-        if self.row_gram is None or self.columns is None:
+        if (columns := self.columns) is None:
             return None
-        return solve_dual(self.block, self.row_gram, self.columns, alpha, resolution)
+        solution = None
+        if self._single_pays(alpha) and (gram := self.single_row_gram):
+            solution = solve_dual(self.block, gram, columns, alpha, resolution)
+        if solution is not None or self.row_gram is None:
+            return solution
+        return solve_dual(self.block, self.row_gram, columns, alpha, resolution)
+
+    def _single_pays(self, alpha: float) -> bool:
+        size = min(self.rows.n_rows, self.rows.n_features)
+        return bool(alpha) and not self.rows.is_sparse and size >= SINGLE_SIZE * self.n_targets
 
     def _solve_non_negative(self, alpha: float) -> Solution | None:
         if self.rows.is_sparse and (self.work > SPARSE_QR_WORK or not self._sparse_gram_pays()):
@@ -203,6 +214,16 @@ class LeastSquares:
             trace = np.square(self.columns.norms).sum()
         return form_row_gram(self.block, self.columns) if trace < LARGEST_TRACE else None
 
+    @_Summary
+    def single_row_gram(self) -> RowGram | None:
+        """None where the float64 one is at hand, or needed."""
+        if "row_gram" in self.__dict__ or self.columns is None:
+            return None
+        with np.errstate(over="ignore"):
+            in_range = fits_single(np.square(self.columns.norms[: self.rows.n_features]))
+        usable = in_range and not self.rows.is_weighted  # weights are applied to the products
+        return form_row_gram(self.block, self.columns, single=True) if usable else None
+
 
 class _Part(LeastSquares):
     """Some of a problem's targets, with summaries cut from those of the whole."""
@@ -231,6 +252,10 @@ class _Part(LeastSquares):
     @_Summary
     def row_gram(self) -> RowGram | None:
         return self.whole.row_gram
+
+    @_Summary
+    def single_row_gram(self) -> RowGram | None:
+        return None
 
 
 def solve_stream(

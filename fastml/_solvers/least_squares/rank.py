@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fastml._solvers.least_squares.cholesky import inverse_norm
 from fastml._solvers.least_squares.columns import or_one
-from fastml._solvers.least_squares.normal import inverse_norm
 from fastml._solvers.qr import column_norms
 from fastml._typing import Array
 

@@ -10,9 +10,10 @@ from fastml._ext.gaussians import evaluate
 from fastml._ext.products import project
 from fastml._solvers.eigen import dots, top_eigenpairs
 from fastml._solvers.gaussians import Gaussians
+from fastml._solvers.least_squares.cholesky import TRUSTED, Cholesky
 from fastml._solvers.least_squares.columns import EPS, Columns
 from fastml._solvers.least_squares.factored import Triangular
-from fastml._solvers.least_squares.normal import TRUSTED, Cholesky, Gram
+from fastml._solvers.least_squares.normal import Gram
 from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastml._data.rows import Block
 from fastml._solvers.eigen import top_eigenpairs
+from fastml._solvers.least_squares.cholesky import TRUSTED, Cholesky
 from fastml._solvers.least_squares.dual import RowGram, heavy_system
 from fastml._solvers.least_squares.leave_one_out.tall import FEW_ALPHAS, RESOLVED
-from fastml._solvers.least_squares.normal import TRUSTED, Cholesky
 from fastml._typing import Array
 
 # For one alpha after another, until one is unsafe: the inverse of the rows' products plus alpha

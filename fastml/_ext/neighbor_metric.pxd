@@ -51,9 +51,6 @@ cdef struct Panel:
 
 cdef Metric as_metric(object norm, intp n_rows, intp n_cols) except *
 
-# The start of a contiguous float64 array of this length; NULL for None.
-cdef const double* as_values(object array, intp length) except? NULL
-
 # Offer each row of the panel to each query, at its exact distance.
 cdef void measure(
     const Metric* metric, const Panel* panel, Query* queries, intp n_queries

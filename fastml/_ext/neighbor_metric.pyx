@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from .matrix cimport as_matrix, load_panel, stored_value, values_per_row
+from .matrix cimport as_matrix, as_values, load_panel, stored_value, values_per_row
 from .shortlist cimport NO_ROW, offer
 from .simd cimport (
     VECTOR_REGISTERS, ceil_div, count_bits, count_from, lane_min, lanes_at_most, lanes_equal, load,
@@ -26,15 +26,6 @@ cdef enum:
 # Outside this range a sum of powers may have underflowed or overflowed.
 cdef double SMALLEST_SUM = 1e-280, LARGEST_SUM = 1e280
 cdef double SLACK = 1 + 1e-9  # covers the rounding of a sum, its root and a power
-
-
-cdef const double* as_values(object array, intp length) except? NULL:
-    if array is None:
-        return NULL
-    cdef const double[::1] values = array
-    if values.shape[0] != length:
-        raise ValueError(f"Expected {length} values, got {values.shape[0]}.")
-    return &values[0]
 
 
 cdef Metric as_metric(object norm, intp n_rows, intp n_cols) except *:

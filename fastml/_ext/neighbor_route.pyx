@@ -6,8 +6,8 @@ from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.math cimport INFINITY
 from libcpp.atomic cimport atomic
 
-from .matrix cimport as_matrix, load_rows
-from .neighbor_metric cimport as_metric, as_values, bound_for
+from .matrix cimport as_matrix, as_values, load_rows
+from .neighbor_metric cimport as_metric, bound_for
 from .shortlist cimport (
     MAX_SORTED, NO_ROW, Neighbor, Shortlist, capacity_for, new_shortlist, offer,
     sorted_neighbors, sorting_bytes, trim,

@@ -15,6 +15,8 @@ from .svm_kernel cimport PADDING, unit_roundoff
 from .svm_selection cimport extreme_slopes, find_unsettled
 from .svm_subproblem cimport fall_offset, rise_offset
 
+from .gram import aligned_zeros
+
 cdef double SHRINK_TO = 0.75  # of the active rows, or it does not repay moving them
 # The rows set aside are looked at again whenever that adds no more than this share of the work.
 cdef double UNSHRINKING_SHARE = 0.25
@@ -57,7 +59,7 @@ cdef class State:
         self.problems, self.gram, self.cache = problems, gram, cache
         cdef intp n = round_up(max(problems.largest, 1), PADDING)
         cdef intp[:, ::1] indices = np.empty((6, n), np.intp)
-        cdef double[:, ::1] values = np.empty((12, n))
+        cdef double[:, ::1] values = aligned_zeros((12, n))
         self.memory = indices, values
         self.rows, self.members, self.active_rows = &indices[0, 0], &indices[1, 0], &indices[2, 0]
         self.sources, self.targets, self.picks = &indices[3, 0], &indices[4, 0], &indices[5, 0]

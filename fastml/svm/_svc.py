@@ -186,13 +186,11 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
         dual = classification_dual(block.y, len(self.classes_), weight)
         self._fit_dual(samples, block, dual, X, y)
         if self._calibrates:
-            plain = SVC(**self.get_params(deep=False)).set_params(
-                probability=False,
-                verbose=False,
-                gamma=self._gamma,
-                decision_function_shape="ovo",
-                class_weight=dict(enumerate(self.class_weight_)),
-            )
+            plain = SVC(**{name: getattr(self, name) for name in self._rules})
+            plain.probability, plain.verbose, plain.gamma = False, False, self._gamma
+            plain.decision_function_shape = "ovo"
+            if self.class_weight is not None:
+                plain.class_weight = dict(enumerate(self.class_weight_))
             self.probA_, self.probB_ = fit_sigmoids(plain, samples, block.y, block.weight, dual)
         return self
 

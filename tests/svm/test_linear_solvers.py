@@ -13,6 +13,7 @@ from fastml._solvers.linear_svm.columns import improve_by_columns
 from fastml._solvers.linear_svm.driver import _suits_newton
 from fastml._solvers.linear_svm.interior import interior_point, interior_points
 from fastml._solvers.linear_svm.problem import Problem, class_hinges, tube_hinges
+from fastml._solvers.linear_svm.repeats import merge_repeats
 from fastml._solvers.linear_svm.row_space import rotate
 from fastml._solvers.linear_svm.working_set import improve, working_set_size
 from fastml._solvers.objective import LinearFit, Loss, Objective, Penalty
@@ -200,9 +201,25 @@ def test_the_span_of_the_rows_keeps_scores_and_lengths(hold, free, flaw, rng):
     assert Z.shape[1] == np.linalg.matrix_rank(X - free * X[0])
 
 
+@pytest.mark.parametrize("weight", [None, np.arange(20_000) % 4.0], ids=["plain", "weighted"])
+def test_repeated_rows_are_merged_with_their_weight(weight, rng):
+    X, y = rng.integers(0, 2, (20_000, 3)).astype(float), rng.integers(0, 3, 20_000, np.int32)
+    merged = merge_repeats(Block(X, y, weight))
+    expected = np.bincount((X @ [1, 2, 4] + 8 * y).astype(int), weight)
+    codes = (merged.X @ [1, 2, 4] + 8 * merged.y).astype(int)
+    assert merged.n_rows == 24
+    np.testing.assert_array_equal(merged.weight, expected[codes])
+
+
+def test_rows_that_only_look_alike_are_not_merged():
+    block = Block(np.zeros((2000, 2)), np.ones(2000))
+    block.X[1, 1] = 1e-30
+    assert merge_repeats(block) is block
+
+
 def test_enough_large_columns_to_separate_the_rows_rule_out_newton(rng):
     X, y = rng.normal(size=(30, 400)), np.arange(30) % 2
     objective = Objective(Loss("squared_hinge"), Penalty(l1=1.0), scale=0.1, mean=False)
-    assert _suits_newton(Block(X, y), objective)
+    assert _suits_newton(Block(X, y), objective, 1)
     X[:, :30] *= 1000
-    assert not _suits_newton(Block(X, y), objective)
+    assert not _suits_newton(Block(X, y), objective, 1)

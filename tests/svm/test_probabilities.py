@@ -78,7 +78,5 @@ def test_many_classes_are_calibrated_as_well_as_by_libsvm(monkeypatch):
     )
     truth = np.eye(10)[y[1::4]]
     errors = [np.mean((m.predict_proba(X[1::4]) - truth) ** 2) for m in (ours, theirs)]
-        np.mean((m.predict_proba(X[1::4]) - np.eye(10)[y[1::4]]) ** 2) for m in (ours, theirs)
-    ]
     assert errors[0] < 1.1 * errors[1]
     assert_allclose(ours.probA_, theirs.probA_, rtol=0.3)

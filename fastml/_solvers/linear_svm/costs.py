@@ -4,19 +4,33 @@ import math
 
 import scipy.sparse as sp
 
-from fastml._solvers.linear_svm.design import MAX_FACTORED, SMALL_STEP, step_work, used_columns
+from fastml._solvers.linear_svm.design import (
+    DENSE_ENOUGH,
+    MAX_FACTORED,
+    SMALL_COPY,
+    SMALL_STEP,
+    step_work,
+)
 from fastml._solvers.linear_svm.working_set import working_set_size
 from fastml._typing import Matrix
 
 VISIT, DENSE_VALUE, SPARSE_VALUE = 30.0, 0.27, 1.0  # of descent
 DESCENT_CALLS = 200_000.0  # of its first few rounds
+WIDE_EPOCHS = 30  # that it needs at best, where nearly every row stays in play
 NEWTON_STEPS, NEWTON_CALLS, NEWTON_ROW = 18, 60_000.0, 12.0
 SMALL_SHARE = 0.6  # of a step's arithmetic is left where the rows stay in cache
 GRAM_PRODUCT, FACTOR_PRODUCT = 0.007, 0.008
 MOST_SHARED = 8  # scores among which a step's threads are reckoned to be shared out
 WHOLE_ROWS = 4  # times a working set's rows cost as much as its rounds and its sample
 NARROW = 200  # columns, up to which a Hessian is cheap
+TINY_COPY = 1 << 13  # values, which take less time than a call to SciPy
 MAX_ROTATED_COPY = 1 << 25  # values, once sparse rows are made dense
+
+
+def is_better_dense(X: Matrix) -> bool:
+    """Whether sparse X is so small, or so full, that every method is faster on a dense copy."""
+    n, d = X.shape
+    return sp.issparse(X) and n * d <= min(SMALL_COPY, TINY_COPY + (X.nnz + n) / DENSE_ENOUGH)
 
 
 def epoch_time(X: Matrix) -> float:
@@ -50,13 +64,15 @@ def suits_side_by_side(X: Matrix, n_scores: int) -> bool:
     return n_scores > 1 and is_small and n <= WHOLE_ROWS * working_set_size(n, d)
 
 
-def rotation_time(X: Matrix) -> float:
-    """Of moving to the span of the rows. Infinite where that gains little, or is too large."""
+def rotation_time(X: Matrix, n_scores: int) -> float:
+    """Of moving to the span of the rows, and an easy fit there.
+
+    Infinite where that gains little, or is too large.
+    """
     n, d = X.shape
     if not 2 <= n <= MAX_FACTORED:
         return math.inf
-    if sp.issparse(X) and d > n:
-        d = len(used_columns(X))
     if d <= min(1.5 * n, MAX_FACTORED) or (sp.issparse(X) and n * d > MAX_ROTATED_COPY):
         return math.inf
-    return 2 * NEWTON_CALLS + n * d * (2 + GRAM_PRODUCT * n) + 2 * FACTOR_PRODUCT * n**3
+    moving = 2 * NEWTON_CALLS + n * d * (2 + GRAM_PRODUCT * n) + 2 * FACTOR_PRODUCT * n**3
+    return moving + WIDE_EPOCHS * n * (VISIT + DENSE_VALUE * n) * max(n_scores / 2, 1)

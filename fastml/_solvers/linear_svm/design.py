@@ -41,14 +41,14 @@ class Design:
         n, self.n_features = X.shape
         self.columns = used_columns(X)
         if sp.issparse(X):
-            X = X[:, self.columns].astype(np.float64, copy=False)
+            X = narrowed(X, self.columns).astype(np.float64, copy=False)
             if side_by_side or n * X.shape[1] < max(SMALL_COPY, X.nnz / DENSE_ENOUGH):
                 X = X.toarray()
         self.centre = np.zeros(X.shape[1])
         if sp.issparse(X):
             peak = abs(X).max(axis=0).toarray().ravel()
             self.scale = 1 / np.maximum(peak, 1)
-            X.data *= self.scale[X.indices]
+            X.data = X.data * self.scale[X.indices]
         else:
             X = np.ascontiguousarray(X, np.float64)
             mean = block_moments(Block(X, None, problem.cost), "diagonal").mean  # also checks X
@@ -123,6 +123,13 @@ def used_columns(X: Matrix) -> Array:
     if not sp.issparse(X):
         return np.arange(X.shape[1])
     return np.flatnonzero(np.bincount(X.indices)) if X.nnz else np.arange(1)
+
+
+def narrowed(X: Matrix, columns: Array) -> Matrix:
+    """Sparse X on its `used_columns`. It shares X's values."""
+    places = np.zeros(X.shape[1], X.indices.dtype)
+    places[columns] = np.arange(len(columns))
+    return sp.csr_array((X.data, places[X.indices], X.indptr), (X.shape[0], len(columns)))
 
 
 def _cholesky_solver(matrix: Array, ridge: Array) -> Solve | None:

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.checks import require_finite
 from fastml._solvers.blas import serial_blas
-from fastml._solvers.linear_svm.costs import NARROW
+from fastml._solvers.linear_svm.costs import NARROW, is_better_dense
 from fastml._solvers.linear_svm.design import MAX_FACTORED, SMALL_STEP, step_work
+from fastml._solvers.linear_svm.repeats import merge_repeats
 from fastml._solvers.linear_svm.run import Run
 from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
@@ -26,7 +27,8 @@ from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth import minimise
 
 USUAL_ITERATIONS = 20  # of Newton's method, unless the classes are all but separable
-FEW_ROWS = 40  # for each column: with fewer, classes are often all but separable
+# For each column and class, and in any case: with fewer, some class is often all but separable.
+FEW_ROWS, ENOUGH_ROWS = 6, 40
 SEPARATING_PULL = 5.0  # times the L1 penalty
 
 
@@ -51,12 +53,16 @@ def fit_linear_svm(
 
     start = None
     block = rows.local(f"The {objective.loss.name} loss", f"Use 'squared_{objective.loss.name}'")
-    if squared and _suits_newton(block, objective):
+    if is_better_dense(block.X):
+        block = Block(block.X.toarray(), block.y, block.weight)
+        rows = MemoryRows(block)
+    if squared and _suits_newton(block, objective, n_scores):
         patience = _Patience(progress)
         start = newton(rows, n_scores=n_scores, max_iter=max_iter, progress=patience)
         if not patience.ran_out:
             return start
 
+    block = block if squared else merge_repeats(block)
     gap = relative_accuracy(tol) if squared else tol
     run = Run(block, objective, n_scores, fit_intercept, gap, max_iter, progress)
     with serial_blas:
@@ -77,11 +83,11 @@ def fit_linear_svm(
     return fit
 
 
-def _suits_newton(block: Block, objective: Objective) -> bool:
+def _suits_newton(block: Block, objective: Objective, n_scores: int) -> bool:
     """Whether Newton's method should be the first to try a squared loss."""
     X, (n, d) = block.X, block.X.shape
-    is_small = step_work(n, d) < SMALL_STEP and n < FEW_ROWS * (d + 5)
-    if is_small and objective.loss.name == "squared_hinge":
+    has_few_rows = n < min(FEW_ROWS * n_scores, ENOUGH_ROWS) * (d + 5)
+    if has_few_rows and step_work(n, d) < SMALL_STEP and objective.loss.name == "squared_hinge":
         return False
     if not objective.penalty.l1:
         return d <= (NARROW if sp.issparse(X) else max(NARROW, n / 2))

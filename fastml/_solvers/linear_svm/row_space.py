@@ -13,7 +13,6 @@ from scipy.linalg.lapack import dpstrf, dtrtrs
 from fastml._ext.column_moments import extremes
 from fastml._ext.gram import row_gram
 from fastml._ext.products import back_project, project
-from fastml._solvers.linear_svm.design import used_columns
 from fastml._typing import Array, Matrix
 
 ROUNDING = 16 * np.finfo(np.float64).eps
@@ -24,18 +23,15 @@ Restore = Callable[[Array, Array], tuple[Array, Array]]
 
 def rotate(X: Matrix, fit_intercept: bool, tol: float) -> tuple[Array, Restore]:
     """The rows' coordinates, and a function that turns a fit on them into a fit on X."""
-    n_features, columns = X.shape[1], used_columns(X)
-    if sp.issparse(X):
-        X = X[:, columns].toarray()
+    X = X.toarray() if sp.issparse(X) else X
     # An intercept lets the first row be the origin. That leaves the others independent.
     first = int(fit_intercept)
     origin = X[0].astype(np.float64) if fit_intercept else np.zeros(X.shape[1])
     spanning, expand = _by_gram(X[first:], origin, tol) or _by_qr(X[first:] - origin)
 
     def restore(coef: Array, intercept: Array) -> tuple[Array, Array]:
-        narrow, wide = expand(coef), np.zeros((len(coef), n_features))
-        wide[:, columns] = narrow
-        return wide, intercept - narrow @ origin
+        wide = expand(coef)
+        return wide, intercept - wide @ origin
 
     return np.vstack([np.zeros((first, spanning.shape[1])), spanning]), restore
 

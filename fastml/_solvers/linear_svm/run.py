@@ -13,12 +13,13 @@ from fastml._ext.dual import DualDescent
 from fastml._solvers.linear_svm.columns import improve_by_columns, takes_all_columns
 from fastml._solvers.linear_svm.costs import (
     NARROW,
+    WIDE_EPOCHS,
     epochs_in,
     interior_point_time,
     rotation_time,
     suits_side_by_side,
 )
-from fastml._solvers.linear_svm.design import MAX_FACTORED
+from fastml._solvers.linear_svm.design import MAX_FACTORED, narrowed, used_columns
 from fastml._solvers.linear_svm.interior import interior_points
 from fastml._solvers.linear_svm.problem import Problem, Solution, class_hinges, tube_hinges
 from fastml._solvers.linear_svm.row_space import Restore, rotate
@@ -32,10 +33,10 @@ GAP_CUT = 0.01  # a round of descent aims at this share of the last gap
 MAX_ROUNDS = 40  # descent that needs more is held up by rounding
 MAX_MULTIPLIERS = 1 << 24  # of the scores that descend side by side
 FEWEST_EPOCHS = 12  # descent is not worth starting with fewer
-FEWEST_WIDE_EPOCHS = 30  # the same, where nearly every row stays in play
 MOST_EPOCHS = 5000  # about what conjugate gradients take, where nothing can be factored
-EPOCHS_PER_REACH, HARD_REACH = 1.5, 1e4  # see worthwhile_epochs
+EPOCHS_PER_REACH, SQUARED_EPOCHS, HARD_REACH = 1.5, 12, 1e4  # see worthwhile_epochs
 PROBED_ROWS = 1000
+FEW_VALUES = 4  # for each sparse column: with fewer, many columns hold none, and are left out
 
 
 class Run:
@@ -78,7 +79,11 @@ class Run:
         self.rounds, self.solved = np.zeros(n_scores, int), np.zeros(n_scores, bool)
         self.stopped = False  # by a callback
         self.restore: Restore | None = None
-        self._start_on(block.X)
+        X, self.columns = block.X, None
+        if sp.issparse(X) and X.nnz < FEW_VALUES * X.shape[1]:
+            self.columns = used_columns(X)
+            X = narrowed(X, self.columns)
+        self._start_on(X)
 
     def _start_on(self, X: Matrix) -> None:
         self.X, self.shift = X, None
@@ -97,6 +102,9 @@ class Run:
         coef, intercept = self.coef, self.intercept + self.origin - self._moved(self.coef)
         if self.restore is not None:
             coef, intercept = self.restore(coef, intercept)
+        if self.columns is not None:
+            narrow, coef = coef, np.zeros((len(coef), self.block.X.shape[1]))
+            coef[:, self.columns] = narrow
         return LinearFit(coef, intercept, int(self.rounds.max()))
 
     def _moved(self, coef: Array) -> Array:
@@ -117,18 +125,19 @@ class Run:
 
     def adopt(self, fit: LinearFit) -> None:
         """Go on from this fit."""
-        self.coef[:], self.rounds[:] = fit.coef, fit.n_iter
-        self.intercept[:] = fit.intercept - self.origin + self._moved(fit.coef)
+        self.coef[:] = fit.coef if self.columns is None else fit.coef[:, self.columns]
+        self.intercept[:] = fit.intercept - self.origin + self._moved(self.coef)
+        self.rounds[:] = fit.n_iter
         for k, (coef, intercept) in enumerate(zip(self.coef, self.intercept)):
             problem = self._problem(k)
             self.objectives[k] = problem.objective(coef, problem.shortfalls(coef, intercept))
 
     def rotate_if_wide(self) -> None:
         """Move to the span of the rows, unless descent finishes in less time than that takes."""
-        time = rotation_time(self.X)
+        time = rotation_time(self.X, len(self.solved))
         if time < math.inf:
             n_epochs = self._epochs_in(time)
-            self.descend(n_epochs if n_epochs > FEWEST_WIDE_EPOCHS else 0)
+            self.descend(n_epochs if n_epochs > WIDE_EPOCHS else 0)
             if len(self._unsolved()):
                 X, self.restore = rotate(self.X, self.fit_intercept, self.tol)
                 self.solved[:], self.objectives[:] = False, self.null_objective
@@ -139,7 +148,8 @@ class Run:
         n, d = self.X.shape
         n_epochs = self._epochs_in(interior_point_time(self.X, len(self.solved)))
         if self.squared:
-            return n_epochs if d > NARROW else 0
+            reach = float(self.cost.mean()) * self.row_norm
+            return n_epochs if d > NARROW or SQUARED_EPOCHS * (1 + reach) < n_epochs else 0
         # How far a row at its bound moves its own score, over how far the score has to move.
         usual_excess = self.null_objective / float(self.cost.sum())
         reach = float(self.cost.mean()) * self.row_norm / (usual_excess or math.inf)

@@ -1,0 +1,38 @@
+"""Rows that repeat, target and all, as one row with their total weight.
+
+With few distinct rows, whole crowds of them sit on a hinge's corner, and no working set is small.
+"""
+
+import numpy as np
+
+from fastml._data.rows import Block
+from fastml._ext.products import project
+from fastml._typing import Array
+
+FEWEST_ROWS = 1500  # with fewer, looking costs more than it can save
+PROBED_ROWS = 256
+CHUNK_ROWS = 1 << 14
+
+
+def merge_repeats(block: Block) -> Block:
+    """The block itself, unless it is dense and most rows of a sample are repeats."""
+    if block.n_rows < FEWEST_ROWS or not isinstance(block.X, np.ndarray):
+        return block
+    probe = block.select(slice(None, None, block.n_rows // PROBED_ROWS))
+    if 2 * len(np.unique(_keys(probe))) > probe.n_rows:
+        return block
+    distinct, groups = np.unique(_keys(block), return_inverse=True)
+    members = np.empty(len(distinct), np.intp)
+    members[groups] = np.arange(block.n_rows)
+    merged = block.select(members)
+    for start in range(0, block.n_rows, CHUNK_ROWS):  # different rows may share a key
+        rows = slice(start, start + CHUNK_ROWS)
+        ours, theirs = block.select(rows), merged.select(groups[rows])
+        if not (np.array_equal(ours.X, theirs.X) and np.array_equal(ours.y, theirs.y)):
+            return block
+    return Block(merged.X, merged.y, np.bincount(groups, block.weight).astype(np.float64))
+
+
+def _keys(block: Block) -> Array:
+    direction = np.cos(np.arange(1.0, block.X.shape[1] + 1) ** 2)  # no integer relation holds
+    return project(block.X, direction[None])[:, 0] + block.y

@@ -2,52 +2,28 @@
 
 import numpy as np
 
-from libc.math cimport sqrt
 from libc.string cimport memset
 
+from .batches cimport (
+    AHEAD, MIN_BATCH, Batch, Totals, absorb, batch_bytes, batch_in_place, batch_rows, load_batch,
+    reads_in_place,
+)
 from .gram cimport (
     MAX_PARTS, PANEL_BYTES, SLICE_DEPTH, STRIP_WIDTH, BlockedGram, Piece, Upcoming,
     add_packed_gram, panel_width,
 )
-from .matrix cimport Matrix, as_matrix, column_range, load_rows, stored_value, value_bytes
-from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, count_from, inlined, intp, load, load_wide, load_wide_first,
-    muladd, prefetch, real, round_up, splat, store, store_narrow, stored, where_equal,
-)
+from .matrix cimport Matrix, as_matrix, value_bytes
+from .simd cimport ceil_div, intp, real, round_up
 from .threads cimport Job, carve, count_parts, part_start
 
 from .gram import aligned_zeros, padded_squares
 
 cdef enum:
-    BATCH_VALUES = 512  # loaded at a time, while the next batch is on its way from memory
-    COLUMN_BATCH_VALUES = 4096  # in Fortran order, where short runs would stall on memory
-    MIN_BATCH = 8  # the loader transposes Fortran-ordered rows in eights
-    RUN = 8  # rows of one class, added up in registers between visits to the totals
-    AHEAD = 24  # rows between those read in place and those prefetched
     SHALLOW_DEPTH = 48  # up to SLICE_DEPTH columns, a chunk this shallow stays in L1
     MAX_SQUARES_WIDTH = 512  # a class's shift, sums and squares stay in L1
     MAX_NARROW_WIDTH = 320  # up to here, a whole Gram matrix and its chunk fit in L2
     CHUNKS_BYTES = 1 << 19  # the chunks of all classes together, where they can, fit in L2
     SAMPLE_ROWS = 32  # their mean is all but always within a standard deviation of the true one
-
-
-# One part's results.
-cdef struct Totals:
-    double* weight  # (classes,)
-    double* sums  # (classes, padded)
-    double* squares
-
-
-# Rows in a buffer, or in place: x[i * stride + j] is column first + j of row start + i.
-cdef struct Batch:
-    const char* x
-    bint single
-    intp stride
-    intp start
-    intp count
-    intp first
-    intp whole  # columns that can be read as whole vectors; in place, one more may follow
-    intp n_columns
 
 
 cdef class Table:
@@ -98,7 +74,7 @@ cdef class Table:
             if i >= top + height:
                 top = i
                 count = min(height, source.X.n_rows - i)
-                _load(&source, i, count, 0, width, &rows[0, 0], source.padded)
+                load_batch(&source, i, count, 0, width, &rows[0, 0], source.padded)
             if not seen[label]:
                 first[label, :] = rows[i - top, :width]
             for j in range(width):
@@ -122,7 +98,7 @@ cdef class Table:
         job.strip = round_up(ceil_div(padded, job.n_strips), 8)
         job.n_parts = count_parts(n, job.strip, 2 * job.source.n_classes * job.strip)
         totals = _new_totals(&job.source, job.n_parts, &job.totals)
-        cdef intp scratch = _batch_bytes(&job.source, job.strip)
+        cdef intp scratch = batch_bytes(&job.source, job.strip)
         job.run(job.n_parts * job.n_strips, <double>n * padded, scratch)
         return _added_totals(&job.source, totals)
 
@@ -179,146 +155,6 @@ cdef object add_parts(object parts):
         return parts.sum(axis=0)
 
 
-cdef inline intp _batch_rows(const Source* source, intp stride) noexcept nogil:
-    cdef intp values = COLUMN_BATCH_VALUES if source.X.col_stride > 1 else BATCH_VALUES
-    return max(values // stride // MIN_BATCH, 1) * MIN_BATCH
-
-
-cdef inline intp _batch_bytes(const Source* source, intp stride) noexcept nogil:
-    return 8 * stride * _batch_rows(source, stride)
-
-
-cdef inline intp _row(const Source* source, intp position) noexcept nogil:
-    return source.picks[position] if source.picks else position
-
-
-cdef Batch _load(
-    const Source* source, intp start, intp count, intp first, intp n_columns, double* out,
-    intp stride,
-) noexcept nogil:
-    """`load_rows` for a range of the columns, which may reach into the targets."""
-    cdef intp i, j, row, position, d = source.X.n_cols, stop = first + n_columns
-    cdef Matrix columns = column_range(source.X, first, min(stop, d) - first)
-    if stop > d and round_up(stop, DOUBLE_LANES) > round_up(d, DOUBLE_LANES):
-        for i in range(count):
-            store(out + i * stride + round_up(n_columns, DOUBLE_LANES) - DOUBLE_LANES, splat(0.0))
-    if source.X.sparse:
-        memset(out, 0, count * stride * sizeof(double))
-        for i in range(count):
-            row = _row(source, start + i)
-            for position in range(source.X.indptr[row], source.X.indptr[row + 1]):
-                j = source.X.indices[position]
-                if first <= j < stop:
-                    out[i * stride + j - first] = stored_value(&source.X, position)
-    elif first < d:
-        load_rows(&columns, source.picks, start, count, NULL, NULL, out, stride)
-    for j in range(max(first, d), stop):
-        for i in range(count):
-            out[i * stride + j - first] = target_of(source, _row(source, start + i), j)
-    return Batch(<char*>out, False, stride, start, count, first, n_columns, n_columns)
-
-
-cdef inline bint _reads_in_place(const Source* source) noexcept nogil:
-    return source.X.col_stride == 1 and source.width <= source.X.n_cols + 1
-
-
-cdef inline Batch _in_place(const Source* source, intp start, intp count) noexcept nogil:
-    cdef const Matrix* X = &source.X
-    return Batch(
-        X.data + start * X.row_stride * value_bytes(X), X.single, X.row_stride, start, count, 0,
-        X.n_cols - X.n_cols % DOUBLE_LANES, source.width,
-    )
-
-
-cdef inline inlined _absorb_vector(
-    int n, Vec[double]* values, const double* weights, const double* shift, bint tallies,
-    double* sums, double* squares, bint packs, real* packed,
-) noexcept nogil:
-    """One vector of each of n rows. `weights` is NULL, or theirs followed by their roots."""
-    cdef Vec[double] deviation, weighted, total, square, origin = load(shift)
-    cdef int i
-    if tallies:
-        total, square = load(sums), load(squares)
-    for i in range(n):
-        deviation = values[i] - origin
-        if tallies:
-            weighted = deviation * splat(weights[i]) if weights else deviation
-            total, square = total + weighted, muladd(weighted, deviation, square)
-        if packs:
-            weighted = deviation * splat(weights[n + i]) if weights else deviation
-            store_narrow(packed + i * panel_width(packed), weighted)
-    if tallies:
-        store(sums, total)
-        store(squares, square)
-
-
-cdef inline inlined _absorb_run(
-    int n, bint weighted, const stored* x, const Source* source, const Batch* batch, bint tallies,
-    Totals totals, bint packs, real* packed, intp panel_step,
-) noexcept nogil:
-    cdef Vec[double] values[RUN]
-    cdef double weights[2 * RUN]
-    cdef double run_weight = 0 if weighted else n
-    cdef intp j = 0, place = 0, stride = batch.stride, whole = batch.whole
-    cdef intp label = label_of(source, _row(source, batch.start))
-    cdef intp offset = label * source.padded + batch.first
-    cdef const double* shift = source.shift + offset
-    cdef double* sums = totals.sums + offset
-    cdef double* squares = totals.squares + offset
-    cdef const double* factors = &weights[0] if weighted else NULL
-    cdef int i, rest = source.X.n_cols - whole
-    for i in range(n if weighted else 0):
-        weights[i] = source.weights[_row(source, batch.start + i)]
-        weights[n + i] = sqrt(weights[i]) if packs else 0
-        run_weight += weights[i]
-    if tallies and batch.first == 0:
-        totals.weight[label] += run_weight
-    while j < whole:
-        for i in range(n):
-            prefetch(x + (i + AHEAD) * stride + j)
-            values[i] = load_wide(x + i * stride + j)
-        _absorb_vector(
-            n, values, factors, shift + j, tallies, sums + j, squares + j, packs, packed + place
-        )
-        j, place = j + DOUBLE_LANES, place + DOUBLE_LANES
-        if packs and place == panel_width(packed):
-            packed, place = packed + panel_step, 0
-    if j < batch.n_columns:
-        for i in range(n):
-            values[i] = load_wide_first(x + i * stride + j, rest)
-            if source.targets:
-                values[i] = where_equal(
-                    count_from(0.0), splat(<double>rest), splat(source.targets[batch.start + i]),
-                    values[i],
-                )
-        _absorb_vector(
-            n, values, factors, shift + j, tallies, sums + j, squares + j, packs, packed + place
-        )
-
-
-cdef inline inlined _absorb(
-    const stored* x, const Source* source, Batch* batch, bint tallies, Totals totals,
-    bint packs, real* packed, intp panel_step,
-) noexcept nogil:
-    """Take a row or a run of them off a batch, into the totals and a packed chunk as asked.
-
-    x is the batch's own, with its type. Rows are packed times the root of their weight, so that
-    one operand serves both sides.
-    """
-    cdef int n = RUN if batch.count >= RUN and not source.labels else 1
-    if n == RUN and source.weights:
-        _absorb_run(RUN, True, x, source, batch, tallies, totals, packs, packed, panel_step)
-    elif n == RUN:
-        _absorb_run(RUN, False, x, source, batch, tallies, totals, packs, packed, panel_step)
-    elif source.weights:
-        _absorb_run(1, True, x, source, batch, tallies, totals, packs, packed, panel_step)
-    else:
-        _absorb_run(1, False, x, source, batch, tallies, totals, packs, packed, panel_step)
-    batch.x += n * batch.stride * sizeof(stored)
-    batch.start += n
-    batch.count -= n
-
-
 cdef class _Squares(Job):
     cdef Source source
     cdef double* totals
@@ -330,14 +166,14 @@ cdef class _Squares(Job):
         cdef intp first = index % self.n_strips * stride, width = min(stride, source.width - first)
         cdef intp start = part_start(source.X.n_rows, self.n_parts, part)
         cdef intp stop = part_start(source.X.n_rows, self.n_parts, part + 1)
-        cdef intp batch = _batch_rows(&source, stride), n_batches = 0
+        cdef intp batch = batch_rows(&source, stride), n_batches = 0
         cdef Totals totals = _totals_of(&source, self.totals, part)
         cdef Batch rows
         while start < stop and width > 0:
             count = min(batch, stop - start)
-            rows = _load(&source, start, count, first, width, <double*>scratch, stride)
+            rows = load_batch(&source, start, count, first, width, <double*>scratch, stride)
             while rows.count:
-                _absorb(<double*>rows.x, &source, &rows, True, totals, False, <double*>NULL, 0)
+                absorb(<double*>rows.x, &source, &rows, True, totals, False, <double*>NULL, 0)
             start += count
             n_batches += 1
             if n_batches % 256 == 0 and self.interrupted():
@@ -367,12 +203,12 @@ cdef void _multiply_part(_NarrowProducts job, intp part, real* chunks) noexcept 
     cdef intp stop = part_start(source.X.n_rows, job.n_parts, part + 1)
     cdef intp n_grams = job.n_grams, gram_size = width * job.stride
     cdef intp across = panel_width(chunks), chunk_size = job.chunk_bytes // sizeof(real)
-    cdef intp batch = _batch_rows(&source, padded), n_multiplied = 0
-    cdef intp lead = AHEAD if _reads_in_place(&source) else batch  # past what is prefetched already
+    cdef intp batch = batch_rows(&source, padded), n_multiplied = 0
+    cdef intp lead = AHEAD if reads_in_place(&source) else batch  # past what is prefetched already
     cdef Totals totals = _totals_of(&source, job.totals, part)
     cdef double* grams = job.grams + part * n_grams * gram_size
     cdef char* scratch = <char*>(chunks + n_grams * chunk_size)
-    cdef double* buffer = <double*>carve(&scratch, _batch_bytes(&source, padded))
+    cdef double* buffer = <double*>carve(&scratch, batch_bytes(&source, padded))
     cdef Batch rows
     cdef real* packed
     cdef intp* filled = <intp*>scratch
@@ -380,18 +216,18 @@ cdef void _multiply_part(_NarrowProducts job, intp part, real* chunks) noexcept 
     if real is float:  # rows are packed in half vectors, and leftovers may be slow subnormals
         memset(chunks, 0, n_grams * job.chunk_bytes)
     while start < stop:
-        if _reads_in_place(&source):
-            rows = _in_place(&source, start, stop - start)
+        if reads_in_place(&source):
+            rows = batch_in_place(&source, start, stop - start)
         else:
-            rows = _load(&source, start, min(batch, stop - start), 0, width, buffer, padded)
+            rows = load_batch(&source, start, min(batch, stop - start), 0, width, buffer, padded)
         start += rows.count
         while rows.count:
             g, before = source.labels[rows.start] if n_grams > 1 else 0, rows.count
             packed = chunks + g * chunk_size + filled[g] * across
             if rows.single:
-                _absorb(<float*>rows.x, &source, &rows, True, totals, True, packed, depth * across)
+                absorb(<float*>rows.x, &source, &rows, True, totals, True, packed, depth * across)
             else:
-                _absorb(<double*>rows.x, &source, &rows, True, totals, True, packed, depth * across)
+                absorb(<double*>rows.x, &source, &rows, True, totals, True, packed, depth * across)
             filled[g] += before - rows.count
             if filled[g] == depth:
                 add_packed_gram(
@@ -432,7 +268,7 @@ cdef tuple _narrow_products(Source source, intp n_grams, bint single):
     grams = padded_squares(job.n_parts * n_grams, width)
     cdef double[:, :, ::1] parts = grams
     job.grams, job.stride = &parts[0, 0, 0], parts.shape[2]
-    cdef intp scratch = n_grams * (job.chunk_bytes + 8) + _batch_bytes(&source, source.padded)
+    cdef intp scratch = n_grams * (job.chunk_bytes + 8) + batch_bytes(&source, source.padded)
     job.run(job.n_parts, n * work, scratch)
     return totals, add_parts(grams.reshape(job.n_parts, n_grams, width, job.stride))
 
@@ -454,15 +290,15 @@ cdef void _pack_columns(
     cdef Source source = job.source
     cdef Totals totals = _totals_of(&source, job.totals, piece.part)
     cdef intp start, across = panel_width(panels), stop = piece.start + piece.count
-    cdef intp batch = _batch_rows(&source, STRIP_WIDTH)
+    cdef intp batch = batch_rows(&source, STRIP_WIDTH)
     cdef Batch rows
     for start from piece.start <= start < stop by batch:
-        rows = _load(
+        rows = load_batch(
             &source, start, min(batch, stop - start), piece.first, piece.n_columns, buffer,
             STRIP_WIDTH,
         )
         while rows.count:
-            _absorb(
+            absorb(
                 <double*>rows.x, &source, &rows, piece.first_sight, totals,
                 True, panels + (rows.start - piece.start) * across, job.depth * across,
             )
@@ -482,5 +318,5 @@ cdef tuple _wide_products(Source source, intp n_grams, bint single):
             if not n:
                 continue
             job.source.picks = &picks[0]
-        job.accumulate(grams[label], n, _batch_bytes(&source, STRIP_WIDTH))
+        job.accumulate(grams[label], n, batch_bytes(&source, STRIP_WIDTH))
     return totals, grams

@@ -1,13 +1,17 @@
 """Linear support vector machines. The loss leaves the intercept free, which liblinear does not."""
 
+from functools import partial
+
 import numpy as np
 
 from benchmarks.case import Case, classification, documents, peer, regression
 from benchmarks.cases.logistic import raw_columns
 from benchmarks.cases.sgd import signs
 from benchmarks.real_data import fashion_mnist, news20
+from benchmarks.snapml_peer import SnapML
 
 SVC, SVR = "svm.LinearSVC", "svm.LinearSVR"
+SNAPML = {"snapml": partial(SnapML, "SupportVectorMachine", SVC, {})}  # two classes, hinge
 
 
 def objective(result, model, X, y):
@@ -20,8 +24,8 @@ def objective(result, model, X, y):
     return model.C * losses.sum() + (abs(model.coef_) if is_l1 else model.coef_**2 / 2).sum()
 
 
-def fit(name, estimator, data, **params):
-    peers = {"sklearn tol=0.03": peer(f"sklearn.{estimator}", tol=0.03)}
+def fit(name, estimator, data, peers=None, **params):
+    peers = {"sklearn tol=0.03": peer(f"sklearn.{estimator}", tol=0.03)} | (peers or {})
     return Case(name, estimator, data, params=params, loss=objective, slack=1e-3, peers=peers)
 
 
@@ -31,7 +35,7 @@ def tall(size):
 
 CASES = [
     fit("linear_svc_dense", SVC, tall),
-    fit("linear_svc_hinge", SVC, tall, loss="hinge", C=0.01),
+    fit("linear_svc_hinge", SVC, tall, SNAPML, loss="hinge", C=0.01),
     fit("linear_svc_hinge_raw_columns", SVC, lambda size: raw_columns(size(20_000)), loss="hinge"),
     fit("linear_svc_small", SVC, lambda size: classification(500, 10), loss="hinge"),
     fit("linear_svc_classes", SVC, lambda size: classification(size(20_000), 30, 10), loss="hinge"),
@@ -41,6 +45,7 @@ CASES = [
         "linear_svc_sparse",
         SVC,
         lambda size: documents(size(200_000), size(100_000), 80),
+        SNAPML,
         loss="hinge",
     ),
     fit("linear_svc_news20", SVC, lambda size: news20(size(18_846))),

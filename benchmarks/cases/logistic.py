@@ -1,15 +1,19 @@
 """Logistic and softmax regression, and gradient descent."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import logsumexp
 
 from benchmarks.case import Case, classification, documents, peer
 from benchmarks.real_data import fashion_mnist, news20
+from benchmarks.snapml_peer import SnapML
 
 FIT, CV = "linear_model.LogisticRegression", "linear_model.LogisticRegressionCV"
 SKLEARN = "sklearn.linear_model.LogisticRegression"
 NEWTON = {"sklearn newton": peer(SKLEARN, solver="newton-cholesky")}
 NEWTON_CG = {"sklearn newton-cg": peer(SKLEARN, solver="newton-cg", tol=1e-5)}
+SNAPML = {"snapml": partial(SnapML, "LogisticRegression", FIT, {"tol": 1e-2})}
 SAG = {"sklearn sag": peer(SKLEARN, solver="sag")}
 # A large constant column leaves liblinear's intercept all but unpenalised.
 LIBLINEAR = peer(SKLEARN, solver="liblinear", intercept_scaling=10)
@@ -62,7 +66,11 @@ CASES = [
     fit("logistic_small", lambda size: classification(500, 10), {"liblinear": LIBLINEAR}),
     fit("logistic_raw_columns", lambda size: raw_columns(size(50_000)), NEWTON),
     fit("logistic_wide", lambda size: classification(size(1000), size(10_000)), NEWTON_CG),
-    fit("logistic_sparse", lambda size: documents(size(200_000), size(100_000), 80), NEWTON_CG),
+    fit(
+        "logistic_sparse",
+        lambda size: documents(size(200_000), size(100_000), 80),
+        NEWTON_CG | SNAPML,
+    ),
     fit(
         "logistic_l1_dense",
         lambda size: classification(size(200_000), 50),

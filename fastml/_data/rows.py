@@ -9,7 +9,7 @@ view of its block, which would keep every block in memory.
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -46,6 +46,10 @@ class Block:
         y, weight = (None if part is None else part[picks] for part in (self.y, self.weight))
         return Block(self.X[picks], y, weight, start)
 
+    def chunks(self, height: int) -> Iterator["Block"]:
+        for first in range(0, self.n_rows, height):
+            yield self.select(slice(first, first + height), self.start + first)
+
 
 def _received(X: Matrix, y: Any, weight: Array | None, start: int) -> Block:
     """Arrays may come off the wire unaligned."""
@@ -68,6 +72,15 @@ def stack(parts: list[Any]) -> Any:
 def add_each(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
     """The merge for a summary that is a tuple of sums."""
     return tuple(None if a is None else a + b for a, b in zip(left, right))
+
+
+def sum_by_class(codes: Array, weight: Array | None, n_classes: int) -> Array:
+    """In pieces, since ``bincount`` widens the codes to 64 bits."""
+    totals, length = np.zeros(n_classes), max(1 << 14, n_classes)
+    for start in range(0, len(codes), length):
+        piece = slice(start, start + length)
+        totals += np.bincount(codes[piece], None if weight is None else weight[piece], n_classes)
+    return totals
 
 
 class Rows(ABC):
@@ -116,6 +129,10 @@ class Rows(ABC):
     def class_totals(self, n_classes: int) -> Array:
         """The sum of the weights in each class."""
         return self.reduce(_class_totals, n_classes)
+
+    def count_weighted(self) -> int:
+        """The number of rows whose weight is not zero."""
+        return self.reduce(_count_weighted) if self.is_weighted else self.n_rows
 
     @property
     def total_weight(self) -> float:
@@ -167,7 +184,11 @@ def _check_finite(block: Block) -> int:
 
 
 def _class_totals(block: Block, n_classes: int) -> Array:
-    return np.bincount(block.y, block.weight, n_classes).astype(np.float64)
+    return sum_by_class(block.y, block.weight, n_classes)
+
+
+def _count_weighted(block: Block) -> int:
+    return block.n_rows if block.weight is None else int(np.count_nonzero(block.weight))
 
 
 def _total_weight(block: Block) -> float:

@@ -30,9 +30,8 @@ def needs_slicing(X: Data) -> bool:
     )
 
 
-def row_slices(X: Array) -> Iterator[slice]:
-    step = 1 + SLICE_VALUES // X.shape[1]
-    return (slice(start, start + step) for start in range(0, X.shape[0], step))
+def slices(block: Block) -> Iterator[Block]:
+    return block.chunks(1 + SLICE_VALUES // block.X.shape[1])
 
 
 def in_floats(block: Block) -> Block:
@@ -68,5 +67,4 @@ class SlicedRows(Rows):
         return self._change(self._block)
 
     def _slices(self) -> Iterator[Block]:
-        for rows in row_slices(self._block.X):
-            yield self._change(self._block.select(rows, rows.start))
+        return map(self._change, slices(self._block))

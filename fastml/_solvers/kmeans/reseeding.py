@@ -56,9 +56,7 @@ def _distances(block: Block, tracker: Tracker, centers: Array) -> Iterator[tuple
     tracker.assignment.update(centers)
     # The mean of identical rows may miss them by a rounding.
     rounding = np.sum((4 * np.finfo(float).eps * centers) ** 2, axis=1)
-    for start in range(0, block.n_rows, SLICE_ROWS):
-        part = block.select(slice(start, start + SLICE_ROWS), start)
-        labels = tracker.assignment.labels[start : start + SLICE_ROWS]
-        far = own_distances(part.X, centers, labels)
-        far[far <= rounding[labels]] = 0
+    for part in Block(block.X, tracker.assignment.labels, block.weight).chunks(SLICE_ROWS):
+        far = own_distances(part.X, centers, part.y)
+        far[far <= rounding[part.y]] = 0
         yield part, far if part.weight is None else far * (part.weight > 0)

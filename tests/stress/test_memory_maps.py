@@ -1,6 +1,7 @@
 """Rows that are mapped from a file are not copied, whatever their type."""
 
 import tracemalloc
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.base import is_classifier
 from threadpoolctl import threadpool_limits
 
 import fastml
+from fastml._data.slices import in_floats
 from tests.stress.every import NAMES, assert_same, dataset, make, outputs
 
 # Their starts draw other rows when the data comes in parts.
@@ -53,6 +55,24 @@ def test_a_fit_allocates_little(name, dtype, rng, tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 8 * X.size / 6
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", NAMES)
+def test_no_summary_keeps_its_rows_alive(name, tmp_path):
+    """A view would, of a Dask chunk as of a slice."""
+    X, y = dataset(name)
+    slices, n_alive = [], []
+
+    def watched(block):
+        n_alive.append(sum(earlier() is not None for earlier in slices))
+        block = in_floats(block)
+        slices.append(weakref.ref(block.X))
+        return block
+
+    with in_slices_of(20), mock.patch("fastml._data.ingest.in_floats", watched):
+        make(name).fit(mapped(np.uint8(4 * X), tmp_path), y)
+    assert max(n_alive) <= 2
 
 
 def test_a_fit_that_needs_all_rows_at_once_is_refused_if_they_do_not_fit(tmp_path):

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport sqrt
+from libc.string cimport memset
 
 from .matrix cimport Matrix, as_matrix, column_range, load_panel
 from .simd cimport (
@@ -23,6 +25,7 @@ cdef enum:
     MAX_SIDE = 1152  # a block of sums stays in L3
     MIN_ROWS_PER_COLUMN = 12  # to keep a second part's matrix small beside X
     TASKS_PER_THREAD = 4
+    ZEROS_AT_ONCE = 1 << 20  # between two looks for Ctrl-C; fresh pages are slow
 
 
 # Value (k, j) of an operand is at (j // panel_width) * panel + k * row + j % panel_width.
@@ -218,8 +221,11 @@ def aligned_zeros(shape):
     for length in shape:
         size *= length
     spare = np.empty(size + 8)
-    spare.fill(0)
     cdef double[::1] values = spare
+    cdef intp start, count = values.shape[0]
+    for start in range(0, count, ZEROS_AT_ONCE):
+        memset(&values[start], 0, min(count - start, <intp>ZEROS_AT_ONCE) * sizeof(double))
+        PyErr_CheckSignals()
     cdef intp skip = (-<intp>&values[0] & 63) // 8
     return spare[skip : skip + size].reshape(shape)
 

@@ -64,15 +64,16 @@ def suits_side_by_side(X: Matrix, n_scores: int) -> bool:
     return n_scores > 1 and is_small and n <= WHOLE_ROWS * working_set_size(n, d)
 
 
-def rotation_time(X: Matrix, n_scores: int) -> float:
-    """Of moving to the span of the rows, and an easy fit there.
-
-    Infinite where that gains little, or is too large.
-    """
+def rotation_time(X: Matrix) -> float:
+    """Of moving to the span of the rows. Infinite where that gains little, or is too large."""
     n, d = X.shape
     if not 2 <= n <= MAX_FACTORED:
         return math.inf
     if d <= min(1.5 * n, MAX_FACTORED) or (sp.issparse(X) and n * d > MAX_ROTATED_COPY):
         return math.inf
-    moving = 2 * NEWTON_CALLS + n * d * (2 + GRAM_PRODUCT * n) + 2 * FACTOR_PRODUCT * n**3
-    return moving + WIDE_EPOCHS * n * (VISIT + DENSE_VALUE * n) * max(n_scores / 2, 1)
+    return 2 * NEWTON_CALLS + n * d * (2 + GRAM_PRODUCT * n) + 2 * FACTOR_PRODUCT * n**3
+
+
+def rotated_descent_time(n: int, n_scores: int) -> float:
+    """Of an easy fit in the span of n rows."""
+    return DESCENT_CALLS + WIDE_EPOCHS * n * (VISIT + DENSE_VALUE * n) * max(n_scores / 2, 1)

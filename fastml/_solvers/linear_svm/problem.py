@@ -7,6 +7,8 @@ import numpy as np
 from fastml._ext.products import project
 from fastml._typing import Array, Matrix
 
+PROBED_ROWS = 500
+
 
 class Solution(NamedTuple):
     coef: Array
@@ -47,11 +49,12 @@ class Problem(NamedTuple):
 
     def flat_solution(self) -> Solution | None:
         """Zero weights, if they incur no loss: no relative gap could certify that optimum."""
-        upward = self.sign > 0
-        low = self.threshold[upward].max(initial=-np.inf)
-        high = -self.threshold[~upward].max(initial=-np.inf)
-        if low > high or not (self.fit_intercept or low <= 0 <= high):
-            return None
+        for rows in slice(PROBED_ROWS), slice(None):  # the first few nearly always rule it out
+            upward, threshold = self.sign[:, rows] > 0, self.threshold[:, rows]
+            low = threshold[upward].max(initial=-np.inf)
+            high = -threshold[~upward].max(initial=-np.inf)
+            if low > high or not (self.fit_intercept or low <= 0 <= high):
+                return None
         ends = [end for end in (low, high) if np.isfinite(end)]
         intercept = float(np.mean(ends)) if self.fit_intercept else 0.0
         return Solution(np.zeros(self.X.shape[1]), intercept, 0.0, 0.0, np.zeros(len(self.cost)))
@@ -60,7 +63,7 @@ class Problem(NamedTuple):
 def class_hinges(is_positive: Array) -> tuple[Array, Array]:
     """Signs and thresholds for the hinge loss."""
     sign = 2.0 * is_positive[None] - 1
-    return sign, np.ones(sign.shape)
+    return sign, np.broadcast_to(1.0, sign.shape)
 
 
 def tube_hinges(y: Array, epsilon: float) -> tuple[Array, Array]:

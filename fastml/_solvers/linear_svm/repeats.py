@@ -25,9 +25,8 @@ def merge_repeats(block: Block) -> Block:
     members = np.empty(len(distinct), np.intp)
     members[groups] = np.arange(block.n_rows)
     merged = block.select(members)
-    for start in range(0, block.n_rows, CHUNK_ROWS):  # different rows may share a key
-        rows = slice(start, start + CHUNK_ROWS)
-        ours, theirs = block.select(rows), merged.select(groups[rows])
+    for ours in block.chunks(CHUNK_ROWS):  # different rows may share a key
+        theirs = merged.select(groups[ours.start : ours.start + ours.n_rows])
         if not (np.array_equal(ours.X, theirs.X) and np.array_equal(ours.y, theirs.y)):
             return block
     return Block(merged.X, merged.y, np.bincount(groups, block.weight).astype(np.float64))

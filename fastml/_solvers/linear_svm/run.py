@@ -16,6 +16,7 @@ from fastml._solvers.linear_svm.costs import (
     WIDE_EPOCHS,
     epochs_in,
     interior_point_time,
+    rotated_descent_time,
     rotation_time,
     suits_side_by_side,
 )
@@ -34,7 +35,8 @@ MAX_ROUNDS = 40  # descent that needs more is held up by rounding
 MAX_MULTIPLIERS = 1 << 24  # of the scores that descend side by side
 FEWEST_EPOCHS = 12  # descent is not worth starting with fewer
 MOST_EPOCHS = 5000  # about what conjugate gradients take, where nothing can be factored
-EPOCHS_PER_REACH, SQUARED_EPOCHS, HARD_REACH = 1.5, 12, 1e4  # see worthwhile_epochs
+EPOCHS_PER_REACH, SQUARED_EPOCHS = 1.5, 12  # that descent needs on tall data, by its loss
+EASY_REACH, HARD_REACH = 5.0, 1e4
 PROBED_ROWS = 1000
 FEW_VALUES = 4  # for each sparse column: with fewer, many columns hold none, and are left out
 
@@ -134,8 +136,10 @@ class Run:
 
     def rotate_if_wide(self) -> None:
         """Move to the span of the rows, unless descent finishes in less time than that takes."""
-        time = rotation_time(self.X, len(self.solved))
+        time = rotation_time(self.X)
         if time < math.inf:
+            if self._reach() < EASY_REACH:  # descent is likely to finish, and save a second fit
+                time += rotated_descent_time(self.X.shape[0], len(self.solved))
             n_epochs = self._epochs_in(time)
             self.descend(n_epochs if n_epochs > WIDE_EPOCHS else 0)
             if len(self._unsolved()):
@@ -143,16 +147,19 @@ class Run:
                 self.solved[:], self.objectives[:] = False, self.null_objective
                 self._start_on(X)
 
+    def _reach(self) -> float:
+        """How far a row's full multiplier moves its own score, over how far that has to move."""
+        total = float(self.cost.sum())
+        usual_excess = 1.0 if self.squared else self.null_objective / total
+        return total / len(self.cost) * self.row_norm / (usual_excess or math.inf)
+
     def worthwhile_epochs(self) -> float:
         """For how long descent should be tried."""
         n, d = self.X.shape
         n_epochs = self._epochs_in(interior_point_time(self.X, len(self.solved)))
+        reach = self._reach()
         if self.squared:
-            reach = float(self.cost.mean()) * self.row_norm
             return n_epochs if d > NARROW or SQUARED_EPOCHS * (1 + reach) < n_epochs else 0
-        # How far a row at its bound moves its own score, over how far the score has to move.
-        usual_excess = self.null_objective / float(self.cost.sum())
-        reach = float(self.cost.mean()) * self.row_norm / (usual_excess or math.inf)
         if self.restore is not None and reach > HARD_REACH:
             return 0  # it leaves rows right on their corners, where rotating back could cost dear
         is_tall = 1.5 * d < n and n_epochs < MOST_EPOCHS

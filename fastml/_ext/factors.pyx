@@ -29,6 +29,8 @@ cdef double VECTORS_SHARE = 0.05  # of the same: a step of the eigenvectors that
 cdef double PLUNGE_FREEDOM = 0.02
 cdef double PLUNGE = 3.0
 cdef double ROUNDING = 1e-14
+# A descent is given up once this many times its own guess of the fall would not make it the best.
+cdef double OPTIMISM = 20
 
 
 # Lines of one value for each column. In the padding the noise is 1 and the gradient 0.
@@ -41,13 +43,13 @@ cdef struct Point:
 
 
 cdef class Climb:
-    """A descent of the discrepancy from `noise`, which keeps the noise at or above `floor`.
+    """Descents of the discrepancy, one after another, which keep the noise at or above `floor`.
 
-    The first eigenvectors are refined until a step of theirs gains at most `tolerance`. A later
-    climb on the same subspace ends this one.
+    The first eigenvectors of each are refined until a step of theirs gains at most `tolerance`.
     """
 
     cdef readonly double remaining  # a guess at how far the discrepancy can still fall
+    cdef readonly intp n_steps  # of all descents
     cdef Subspace subspace
     cdef double[:, ::1] memory
     cdef Point point, trial
@@ -56,22 +58,62 @@ cdef class Climb:
     cdef double* moves  # MEMORY lines each, used as rings
     cdef double* changes
     cdef double products[MEMORY]
-    cdef double log_floor
+    cdef double floor, log_floor, tolerance
     cdef intp d, padded, n_pairs
 
-    def __init__(self, Subspace subspace not None, noise, double floor, double tolerance):
-        self.subspace, self.log_floor = subspace, log(floor)
+    def __init__(self, Subspace subspace not None, double floor, double tolerance):
+        self.subspace, self.tolerance = subspace, tolerance
+        self.floor, self.log_floor = floor, log(floor)
         self.d, self.padded = subspace.n_features, subspace.padded
-        memory = aligned_zeros((10 + 2 * MEMORY, self.padded))
-        memory[0, : self.d] = np.maximum(np.log(np.maximum(noise, floor / 2)), self.log_floor)
-        cdef double[:, ::1] m = memory
+        cdef double[:, ::1] m = aligned_zeros((10 + 2 * MEMORY, self.padded))
         self.memory = m
         self.point = Point(0, &m[0, 0], &m[1, 0], &m[2, 0], &m[3, 0])
         self.trial = Point(0, &m[4, 0], &m[5, 0], &m[6, 0], &m[7, 0])
         self.direction, self.scales = &m[8, 0], &m[9, 0]
         self.moves, self.changes = &m[10, 0], &m[10 + MEMORY, 0]
-        self.evaluate(&self.point, tolerance)
+
+    def start(self, const double[::1] noise, vectors=None):
+        """Begin a descent. Its eigenvectors begin as the last ones, or as earlier `vectors()`."""
+        cdef intp j
+        if noise.shape[0] != self.d:
+            raise ValueError(f"Expected {self.d} noise variances.")
+        for j in range(self.d):
+            self.point.log_noise[j] = log(noise[j]) if noise[j] > self.floor else self.log_floor
+        if vectors is not None:
+            np.asarray(self.subspace.lines)[:] = vectors
+        self.n_pairs = 0
+        self.evaluate(&self.point, self.tolerance)
         self.plan()
+
+    def chase(
+        self, double goal, const double[::1] noise, const double[::1] margins, double tolerance,
+        intp max_steps,
+    ):
+        """Go on while the discrepancy may yet get below `goal`, that of a maximum at `noise`.
+
+        Returns the discrepancy, and whether the descent came within `margins` of that maximum.
+        """
+        cdef intp _
+        cdef double behind
+        if not noise.shape[0] == margins.shape[0] == self.d:
+            raise ValueError(f"Expected {self.d} noise variances.")
+        for _ in range(max_steps):
+            behind = self.point.discrepancy - goal
+            if self.remaining <= tolerance or behind > OPTIMISM * self.remaining:
+                break
+            if (behind > 0 and self.is_near(&noise[0], &margins[0])) or not self.step():
+                break
+        return self.point.discrepancy, self.is_near(&noise[0], &margins[0])
+
+    def vectors(self):
+        return np.array(self.subspace.lines)
+
+    def residuals(self):
+        """What the eigenvectors leave of each column's variance."""
+        result = np.zeros(self.padded)
+        cdef double[::1] values = result
+        self.subspace.residuals(&values[0])
+        return result[: self.d]
 
     def estimate(self):
         """The discrepancy, the loadings and the noise."""
@@ -88,8 +130,9 @@ cdef class Climb:
             lines[subspace.k, j] = 1 / self.point.precisions[j]
         return self.point.discrepancy, out[: subspace.k], out[subspace.k]
 
-    def step(self):
-        """Move on, and say whether rounding error allowed it. If not, the climb is over."""
+    cpdef bint step(self) except -1:
+        """Move on, and say whether rounding error allowed it. If not, the descent is over."""
+        self.n_steps += 1
         self.subspace.save()
         while not self.search_line():
             if not self.n_pairs:
@@ -99,6 +142,13 @@ cdef class Climb:
         self.remember()
         self.point, self.trial = self.trial, self.point
         self.plan()
+        return True
+
+    cdef bint is_near(self, const double* noise, const double* margins) noexcept:
+        cdef intp j
+        for j in range(self.d):
+            if fabs(1 / self.point.precisions[j] - noise[j]) > margins[j]:
+                return False
         return True
 
     cdef int evaluate(self, Point* point, double tolerance) except -1:

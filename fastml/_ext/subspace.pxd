@@ -16,6 +16,7 @@ cdef class Strips(Job):
     # The squared length of each column of matrix - left.T @ right. Only strips in which `out`
     # holds something below SMALL_RESIDUAL are summed.
     cdef int misfit(self, const double* left, const double* right, double* out) except -1
+    cdef int _run_strips(self, intp scratch_bytes) except -1
     cdef intp strip_width(self, intp index) noexcept nogil
     cdef void _add_misfit(self, intp index, double* fitted) noexcept nogil
 
@@ -44,6 +45,7 @@ cdef class Subspace:
     cdef int _adopt(self, vectors) except -1
     cdef int _align(self, double tolerance) except -1
     cdef void _turn(self, double* lines) noexcept
+    cdef const double* _weigh(self, intp i) noexcept
     cdef int _step(self) except -1
     cdef double _improve(self, intp i) noexcept
     cdef double _energy(self, const double* a, const double* b) noexcept

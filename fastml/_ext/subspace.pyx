@@ -12,8 +12,10 @@ from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from .matrix cimport Matrix, as_matrix, column_range, load_rows
-from .simd cimport DOUBLE_LANES, Vec, ceil_div, lane_sum, load, muladd, round_up, splat, store
-from .tiles cimport TILE_DEPTH, multiply
+from .simd cimport (
+    DOUBLE_LANES, Vec, ceil_div, lane_sum, load, muladd, round_up, splat, store, sum_each,
+)
+from .tiles cimport TILE_DEPTH, clear_tile, multiply
 from .vectors cimport add_multiple, dot, rescale
 
 from .gram import aligned_zeros
@@ -22,6 +24,7 @@ cdef enum:
     STRIP = 32  # columns: whole register tiles
     MAX_STEPS = 200
     MAX_SWEEPS = 30
+    TINY_WORK = 20_000  # beside it, even a job on one thread is dear to start
 
 cdef double SMALL_RESIDUAL = 1e-3  # below it, finding a residual by subtraction would cancel
 cdef double LOOSE_COUPLING = 1e-4  # of two vectors, squared: it hardly slows their steps
@@ -57,12 +60,20 @@ cdef class Strips(Job):
 
     cdef int premultiply(self, const double* left, double* out) except -1:
         self.left, self.right, self.out = left, <const double*>NULL, out
-        return self.run(self.strips.shape[0], self.depth * self.width * (1 + self.n_rows / 8.0))
+        return self._run_strips(0)
 
     cdef int misfit(self, const double* left, const double* right, double* out) except -1:
         self.left, self.right, self.out = left, right, out
+        return self._run_strips(8 * TILE_DEPTH * STRIP)
+
+    cdef int _run_strips(self, intp scratch_bytes) except -1:
         cdef double work = self.depth * self.width * (1 + self.n_rows / 8.0)
-        return self.run(self.strips.shape[0], work, 8 * TILE_DEPTH * STRIP)
+        cdef intp index
+        if scratch_bytes or work > TINY_WORK:
+            return self.run(self.strips.shape[0], work, scratch_bytes)
+        for index in range(self.strips.shape[0]):
+            self.task(index, NULL)
+        return 0
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp i, top = self.spans[index, 0], bottom = self.spans[index, 1]
@@ -113,6 +124,24 @@ cdef inline void _rotate(double* a, double* b, double cos, double sin, intp coun
         x, y = load(a + i), load(b + i)
         store(a + i, muladd(splat(sin), y, splat(cos) * x))
         store(b + i, muladd(splat(-sin), x, splat(cos) * y))
+
+
+cdef void _products(
+    const double* a, const double* lines, intp stride, intp n_lines, intp count, double* out
+) noexcept nogil:
+    """out[i] = a · line i, in whole vectors of i."""
+    cdef Vec[double] sums[DOUBLE_LANES]
+    cdef const double* each[DOUBLE_LANES]
+    cdef intp first, j
+    cdef int i
+    for first from 0 <= first < n_lines by DOUBLE_LANES:
+        clear_tile(&sums[0], DOUBLE_LANES)
+        for i in range(DOUBLE_LANES):
+            each[i] = lines + min(first + i, n_lines - 1) * stride
+        for j from 0 <= j < count by DOUBLE_LANES:
+            for i in range(DOUBLE_LANES):
+                sums[i] = muladd(load(a + j), load(each[i] + j), sums[i])
+        store(out + first, sum_each(&sums[0]))
 
 
 cdef bint _sweep(double[:, ::1] matrix, double[:, ::1] turn, double tolerance) noexcept nogil:
@@ -200,8 +229,12 @@ cdef class Subspace:
         memset(&self.turn[0, 0], 0, 8 * k * self.turn.shape[1])
         for i in range(k):
             self.turn[i, i] = 1
-            for j in range(0 if self.solve is None else i, i + 1):
-                self.projected[i, j] = self._energy(&self.lines[i, 0], &self.lines[j, 0])
+            if self.solve is None:
+                _products(
+                    self._weigh(i), &self.lines[0, self.split], self.length, i + 1, self.padded,
+                    &self.projected[i, 0],
+                )
+            for j in range(i):
                 self.projected[j, i] = self.projected[i, j]
             PyErr_CheckSignals()
         while n_sweeps < MAX_SWEEPS and _sweep(self.projected, self.turn, tolerance):
@@ -222,15 +255,19 @@ cdef class Subspace:
         )
         memcpy(lines, turned, 8 * self.k * self.length)
 
+    cdef const double* _weigh(self, intp i) noexcept:
+        """Line i's product with the root, times the precisions. It is kept in trial i."""
+        cdef double* out = &self.trials[i, self.split]
+        cdef intp j
+        for j from 0 <= j < self.padded by DOUBLE_LANES:
+            store(out + j, load(&self.lines[i, self.split + j]) * load(self.precisions + j))
+        return out
+
     cdef int _step(self) except -1:
-        cdef intp i, j, split = self.split
+        cdef intp i, split = self.split
         cdef double* trial
         for i in range(self.k):
-            for j from 0 <= j < self.padded by DOUBLE_LANES:
-                store(
-                    &self.trials[i, split + j],
-                    load(&self.lines[i, split + j]) * load(self.precisions + j),
-                )
+            self._weigh(i)
         self.transposed.premultiply(&self.trials[0, split], &self.trials[0, 0])
         for i in range(self.k):
             trial = &self.trials[i, 0]
@@ -293,6 +330,7 @@ cdef class Subspace:
         """Make the first `count` values those of a line orthogonal to all of `lines`."""
         cdef intp j
         cdef double* overlaps = &self.turn[0, 0]
+        _products(line, &self.lines[0, 0], self.length, self.k, self.split, overlaps)
         for j in range(self.k):
-            overlaps[j] = -dot(line, &self.lines[j, 0], self.split)
+            overlaps[j] = -overlaps[j]
         multiply(line, 0, overlaps, 0, 1, &self.lines[0, 0], self.length, 1, count, self.k, True)

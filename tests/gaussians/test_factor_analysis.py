@@ -73,6 +73,18 @@ def test_units_do_not_matter(rotation, powers):
     assert_allclose(got.transform(X * units), want.transform(X), atol=1e-8)
 
 
+@pytest.mark.parametrize("shape", [(50, 8), (200, 20), (25, 60)])
+def test_units_do_not_choose_among_many_maxima(shape):
+    for seed in range(20):
+        X, units = (
+            factors(*shape, 1, seed),
+            2.0 ** np.random.default_rng(seed).integers(-9, 9, shape[1]),
+        )
+        want, got = (FactorAnalysis(4).fit(A) for A in (X, X * units))
+        assert_allclose(got.noise_variance_ / units**2, want.noise_variance_, rtol=1e-6)
+        assert np.diff(got.loglike_).min() > -1e-3
+
+
 @pytest.mark.parametrize("shape", [(200, 8), (20, 50)])
 def test_offsets_do_not_matter(shape):
     far = factors(*shape, 2) + 1.7e9
@@ -251,7 +263,7 @@ def test_wide_copies_of_a_few_rows_are_fitted_exactly(k):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", [0, 2, 4])
+@pytest.mark.parametrize("seed", range(8))
 def test_an_outlier_leaves_the_likelihood_no_lower_than_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     n, d, k = (int(rng.choice(sizes)) for sizes in ([50, 400], [11, 50, 100], [2, 4, 8]))

@@ -1,15 +1,18 @@
 """The best of the likelihood's local maxima.
 
-There are often several, unless the data clearly holds just k factors, so several starts are tried.
+There are often several, unless the data clearly holds just k factors. So a first climb is followed
+by quick ones from random starts. All of it is in standard units, and none depends on the columns'.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml._ext.factors import Climb
+from fastml._ext.subspace import Subspace
 from fastml._solvers.eigen import top_eigenpairs
 from fastml._solvers.factors.likelihood import NOISE_FLOOR, Estimate, Sample, leading_subspace
 from fastml._solvers.factors.methods import Steps, expectation_maximisation, quasi_newton
@@ -20,25 +23,27 @@ METHODS = {"lbfgs": quasi_newton, "em": expectation_maximisation}
 # The shares of `tol` that the log-likelihood may have left to gain: in total, and per row.
 # Digits are cheap for L-BFGS and dear for EM.
 TOLERANCE_SHARES = {"lbfgs": (1e-2, 5e-7), "em": (1e-1, 5e-4)}
+FIRST_GAIN = 1e-4  # for each column: the `tolerance` of a start's eigenvectors
 
-
-class Effort(NamedTuple):
-    random_starts: int
-    agreeing_starts: int  # the search ends early if this many have all met the same maximum
-    customary_steps: int  # of the customary iteration, before the last start leaves its path
-    first_gain: float  # for each column: the `tolerance` of a start's eigenvectors
-
-
-# In a small problem maxima are many, and starts are cheap.
-FEW_COLUMNS = 64
-THOROUGH, BRIEF = Effort(8, 5, 16, 1e-8), Effort(4, 3, 1, 1e-3)
-RANDOM_RANGE = 4.0  # of a random start's log noise
-SMALLEST_START = 1e-3
-# A later run is dropped once this many times its own guess of the fall would not make it best,
-# or once its noise is this close to the best run's.
-OPTIMISM = 30
-SAME_NOISE = 0.05
+# The search ends once it has done some work, in multiply-adds, and has either met its best maximum
+# several times or tried enough starts. So small problems, where maxima are many, get more starts.
+ENOUGH_MEETINGS = ((0, 9), (3e6, 5), (8e6, 3))  # (work, meetings)
+ENOUGH_STARTS = ((0, 20), (6e6, 8), (2e7, 5))  # (work, starts)
+STEP_OVERHEAD = 12_000
+# With fewer rows than columns and few for each factor, factors that copy almost any set of columns
+# are a maximum. The search then takes several times the work and starts.
+FEW_ROWS_PER_FACTOR = 4
+PATIENCE = 4
 SAME_DISCREPANCY = 1e-6
+MAX_PAIRED_COLUMNS = 256  # with more, comparing all pairs would cost as much as a climb
+
+# These three are relative to each column's scale of noise.
+RANDOM_RANGE = 3.0  # of a random start's logarithm
+SMALLEST_START = 1e-3
+SAME_NOISE = 0.05
+SCALE_ROUNDS = 3
+
+Rule = Callable[[int, int, int], bool]
 
 
 class Run(NamedTuple):
@@ -61,67 +66,101 @@ def fit_factors(
     """Fit up to k factors, from `noise` alone if it is given. Call it under `serial_blas`."""
     root, n_features = sample.root, sample.root.shape[1]
     k = min(k, sample.rank)
-    saturated = k >= min(sample.rank, n_features - 1)
     if k == 0:
         estimate = Estimate(n_features, np.zeros((0, n_features)), np.ones(n_features))
-        return _follow(sample, iter([(estimate, 0.0)]), 0, max_iter, progress, None)
+        return _follow(sample, iter([(estimate, 0.0)]), 0, max_iter, progress)
 
     of_total, of_row = TOLERANCE_SHARES[method]
     tol *= 2 * min(of_total / sample.weight, of_row)
-    subspace, effort = leading_subspace(root, k), THOROUGH if n_features <= FEW_COLUMNS else BRIEF
+    searches = noise is None and k < min(sample.rank, n_features - 1)
+    scales = _noise_scales(root) if searches else None
+    climb = _new_climb(leading_subspace(root, k), root)
 
-    def climb_from(start: Array) -> Climb:
-        return Climb(subspace, start, NOISE_FLOOR, effort.first_gain * n_features)
-
-    def run_from(start: Array, best: Run | None = None) -> Run:
-        steps = METHODS[method](root, climb_from(start))
-        return _follow(sample, steps, tol, max_iter, progress, best)
+    def run_from(start: Array, vectors: Array | None = None, n_iter: int = max_iter) -> Run:
+        climb.start(start, vectors)
+        return _follow(sample, METHODS[method](root, climb), tol, n_iter, progress)
 
     if noise is not None:
         # Noise far below what its own loadings leave over would take many steps to grow.
-        return run_from(np.maximum(noise, _unexplained(climb_from(noise)) / 2))
-    if saturated:
+        climb.start(noise)
+        unexplained = 1 - np.square(climb.estimate()[1]).sum(axis=0)
+        return run_from(np.maximum(noise, unexplained / 2))
+    if scales is None:
         return run_from(_exact_noise(sample, k))
-    best = run_from(_regression_noise(sample, k))
-    if best.stopped:
-        return best
 
-    maxima = [best.estimate.noise]
-    for start, droppable in _other_starts(sample, climb_from, effort, maxima):
-        run = run_from(start, best if droppable else None)
-        if run.estimate.discrepancy < best.estimate.discrepancy - max(SAME_DISCREPANCY, tol):
-            best = run
-        if run.stopped:
-            return best._replace(stopped=True)
-        maxima.append(run.estimate.noise)
-    return best
+    first = run_from(_regression_noise(sample, k, scales))
+    spare = max_iter - len(first.losses)
+    if first.stopped or not spare:
+        return first
+    better = _find_better(climb, first.estimate.noise, scales, _stopping_rule(sample, k), max_iter)
+    if better is None:
+        return first
+    last = run_from(*better, spare)
+    return last._replace(losses=first.losses + last.losses)
 
 
-def _follow(
-    sample: Sample, steps: Steps, tol: float, max_iter: int, progress: Progress, best: Run | None
-) -> Run:
+def _new_climb(subspace: Subspace, root: Array) -> Climb:
+    return Climb(subspace, NOISE_FLOOR, FIRST_GAIN * root.shape[1])
+
+
+def _follow(sample: Sample, steps: Steps, tol: float, max_iter: int, progress: Progress) -> Run:
     losses: list[float] = []
     constant = sample.constant_loss()
     for _, (estimate, remaining) in zip(progress.iterations(max_iter), steps):
         losses.append(float(estimate.discrepancy / 2 + constant))
         if progress.report(losses[-1], partial(Run, estimate, losses)):
             return Run(estimate, losses, converged=False, stopped=True)
-        if remaining <= tol or (best and _is_hopeless(estimate, remaining, best.estimate)):
+        if remaining <= tol:
             return Run(estimate, losses)
     return Run(estimate, losses, converged=len(losses) < max_iter)
 
 
-def _is_hopeless(estimate: Estimate, remaining: float, best: Estimate) -> bool:
-    behind = estimate.discrepancy - best.discrepancy
-    return behind > OPTIMISM * remaining or (behind > 0 and _agree(estimate.noise, best.noise))
+def _find_better(
+    climb: Climb, noise: Array, scales: Array, is_enough: Rule, max_steps: int
+) -> tuple[Array, Array] | None:
+    """The noise and eigenvectors of a higher maximum than the one near `noise`, if any is found."""
+    rng, margins = np.random.default_rng(0), SAME_NOISE * scales
+    climb.start(noise)
+    best = climb.chase(math.inf, noise, margins, SAME_DISCREPANCY, max_steps)[0]
+    better, n_starts, n_meetings = None, 0, 1
+    while not is_enough(climb.n_steps, n_starts, n_meetings):
+        climb.start(scales * np.exp(rng.uniform(-RANDOM_RANGE, 0, len(scales))))
+        goal = best - 2 * SAME_DISCREPANCY
+        discrepancy, met = climb.chase(goal, noise, margins, SAME_DISCREPANCY, max_steps)
+        n_starts, n_meetings = n_starts + 1, n_meetings + met
+        if discrepancy < goal:
+            best, _, noise = climb.estimate()
+            better, n_meetings = (noise, climb.vectors()), n_meetings if met else 1
+    return better
 
 
-def _agree(noise: Array, other: Array) -> bool:
-    return bool(abs(noise - other).max() < SAME_NOISE)
+def _stopping_rule(sample: Sample, k: int) -> Rule:
+    size, n_features = sample.root.shape
+    step_work = STEP_OVERHEAD + k * (size + 8 * k) * (n_features + 8 * k)
+    patience = PATIENCE if sample.rank < min(n_features, FEW_ROWS_PER_FACTOR * k) else 1
+
+    def is_enough(n_steps: int, n_starts: int, n_meetings: int) -> bool:
+        work = n_steps * step_work / patience
+        return any(work >= least and n_meetings >= n for least, n in ENOUGH_MEETINGS) or any(
+            work >= least and n_starts >= n * patience for least, n in ENOUGH_STARTS
+        )
+
+    return is_enough
 
 
-def _unexplained(climb: Climb) -> Array:
-    return 1 - np.square(climb.estimate()[1]).sum(axis=0)
+def _noise_scales(root: Array) -> Array:
+    """What one strong factor leaves of each column.
+
+    An outlier is such a factor. It makes the columns' variances a poor guide to their noise.
+    """
+    climb, scales = _new_climb(Subspace(root, root[:, :1].T), root), np.ones(root.shape[1])
+    for _ in range(SCALE_ROUNDS):
+        climb.start(scales)
+        residuals = np.maximum(climb.residuals(), NOISE_FLOOR)
+        # Without a column's own part in the factor, so that it cannot come to explain itself.
+        leverages = np.maximum(1 - residuals, NOISE_FLOOR) / scales
+        scales = residuals / np.maximum(np.square(1 - leverages / leverages.sum()), residuals)
+    return scales
 
 
 def _exact_noise(sample: Sample, k: int) -> Array:
@@ -133,35 +172,16 @@ def _exact_noise(sample: Sample, k: int) -> Array:
     return np.full(n_features, smallest / 2 if k == n_features else smallest)
 
 
-def _regression_noise(sample: Sample, k: int) -> Array:
-    """Jöreskog's start: most of what regression on the other columns leaves unexplained."""
-    n_features = sample.root.shape[1]
-    if sample.unexplained is None:
-        return np.full(n_features, 0.5)
-    return np.maximum((1 - k / (2 * n_features)) * sample.unexplained, SMALLEST_START)
+def _regression_noise(sample: Sample, k: int, scales: Array) -> Array:
+    """Jöreskog's start: most of what regression on the other columns leaves unexplained.
 
-
-def _other_starts(
-    sample: Sample, climb_from: Callable[[Array], Climb], effort: Effort, maxima: list[Array]
-) -> Iterator[tuple[Array, bool]]:
-    """What k principal components leave unexplained, under various scalings of the columns.
-
-    With each comes whether its run may be dropped for falling behind.
+    Where they leave nothing, it is regression on the one most like it.
     """
-    n_features, rng = sample.root.shape[1], np.random.default_rng(0)
-
-    def unexplained(noise: Array, least: float = SMALLEST_START) -> Array:
-        return np.maximum(_unexplained(climb_from(noise)), least)
-
-    yield unexplained(np.ones(n_features)), True
-    for _ in range(effort.random_starts):
-        if len(maxima) == effort.agreeing_starts and all(map(partial(_agree, maxima[0]), maxima)):
-            break
-        yield unexplained(np.exp(rng.uniform(-RANDOM_RANGE, 0, n_features))), True
-    # Unit noise in the columns' own units is the customary start. As the last, it matters only
-    # if it leads to a higher maximum than all those that ignore units.
-    deviations = sample.deviations[sample.deviations > 0]
-    noise = np.clip(deviations, NOISE_FLOOR**0.5, NOISE_FLOOR**-0.5) ** -2.0
-    for _ in range(effort.customary_steps):
-        noise = unexplained(noise, NOISE_FLOOR)  # beside an outlier, all noise is a tiny share
-    yield noise, effort is not THOROUGH
+    unexplained, n_features = sample.unexplained, len(scales)
+    if unexplained is None:
+        if n_features > MAX_PAIRED_COLUMNS:
+            return scales / 2
+        correlations = sample.root.T @ sample.root
+        np.fill_diagonal(correlations, 0)
+        unexplained = 1 - np.square(correlations).max(axis=0)
+    return np.maximum((1 - k / (2 * n_features)) * unexplained, SMALLEST_START * scales)

@@ -43,8 +43,7 @@ def shrink_by_ledoit_wolf(covariances: Array, summary: Moments, rows: Rows) -> N
 def _fourth_moments(block: Block, means: Array, scales: Array) -> Array:
     """Σ w ‖z‖⁴ in each class, where z is a row in its class's standard units."""
     sums, step = np.zeros(len(means)), max(CHUNK_VALUES // means.shape[1], 1)
-    for first in range(0, block.n_rows, step):
-        chunk = block.select(slice(first, first + step))
+    for chunk in block.chunks(step):
         if chunk.weight is not None:
             chunk = chunk.select(chunk.weight > 0)
         standard = chunk.X - means.take(chunk.y, axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._base import fitting, rowwise
 from fastml._data.features import as_features
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Rows
 from fastml._ext.checks import require_finite
 from fastml._ext.products import project
 from fastml._params import (
@@ -148,7 +148,7 @@ class PCA(LowRankModel):
         self
         """
         rows = self._plain_rows(X, sample_weight)
-        self._n_rows = _count_rows(rows)
+        self._n_rows = rows.count_weighted()
         limit = min(self._n_rows, rows.n_features)
         self._check_count(limit)
         wanted, seed = self.n_components, seed_from(self.random_state or 0)
@@ -185,7 +185,7 @@ class PCA(LowRankModel):
         rows = self._plain_rows(X, sample_weight, reset=first)
         self._check_count(rows.n_features)
         if first:
-            factor, self._n_rows = qr_factor(rows), _count_rows(rows)
+            factor, self._n_rows = qr_factor(rows), rows.count_weighted()
         elif self._factor is None:
             raise ValueError(
                 "partial_fit cannot continue this model: fit kept no summary of its rows. "
@@ -193,7 +193,7 @@ class PCA(LowRankModel):
             )
         else:
             factor = QRFactor(*self._factor) + qr_factor(rows)
-            self._n_rows += _count_rows(rows)
+            self._n_rows += rows.count_weighted()
         self._factor = tuple(factor)
         self._keep(spectrum_of(factor), rows)
         return self
@@ -282,12 +282,3 @@ class PCA(LowRankModel):
         variances = np.maximum(self.explained_variance_, self.noise_variance_)
         units = np.ones(self.n_features_in_)
         return LowRankGaussian(self.mean_, units, self.components_, variances, self.noise_variance_)
-
-
-def _count_rows(rows: Rows) -> int:
-    """Those that have weight."""
-    return rows.reduce(_count_weighted) if rows.is_weighted else rows.n_rows
-
-
-def _count_weighted(block: Block) -> int:
-    return block.n_rows if block.weight is None else int(np.count_nonzero(block.weight))

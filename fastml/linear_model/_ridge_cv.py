@@ -151,7 +151,7 @@ class RidgeCV(SumOfSquaresRegressor):
 
     def _leave_one_out_scores(self, problem: LeastSquares, alphas: Array) -> Array:
         """Of shape (n_targets, n_alphas) if each target chooses, and otherwise (1, n_alphas)."""
-        n_rows = problem.rows.reduce(_count_weighted_rows)
+        n_rows = problem.rows.count_weighted()
         if n_rows < 2:
             raise ValueError("Leave-one-out needs two rows that have weight, but got 1 sample.")
         if self.scoring is None and not self.store_cv_results:
@@ -215,7 +215,3 @@ class _Echo(RegressorMixin, BaseEstimator):
 def _score(scorer: Any, model: Any, block: Block) -> float:
     weights = {} if block.weight is None else {"sample_weight": block.weight}
     return float(scorer(model, block.X, block.y, **weights))
-
-
-def _count_weighted_rows(block: Block) -> int:
-    return block.n_rows if block.weight is None else int(np.count_nonzero(block.weight))

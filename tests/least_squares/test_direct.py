@@ -280,6 +280,22 @@ def test_many_non_negative_coefficients_are_optimal(rng, alpha, flaw):
     assert (np.where(model.coef_ > 0, abs(descent), descent) <= allowed).all()
 
 
+@pytest.mark.parametrize("alpha", [0, 2.0])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_small_wide_fit_is_the_start_of_a_stream(rng, alpha, fit_intercept):
+    X, y = noisy_plane(rng, 60, 130)
+    X[1] = X[0]  # which leaves residuals
+    fitted = model_for(alpha, fit_intercept=fit_intercept).fit(X[:50], y[:50])
+    streamed = model_for(alpha, fit_intercept=fit_intercept).partial_fit(X[:50], y[:50])
+    assert fitted.solver_ == "cholesky"
+    if not alpha:
+        assert_allclose(fitted.singular_, streamed.singular_)
+        assert fitted.summary().statistics == pytest.approx(streamed.summary().statistics)
+    for model in fitted, streamed:
+        model.partial_fit(X[50:], y[50:])
+    assert_allclose(fitted.coef_, streamed.coef_)
+
+
 def test_more_targets_than_one_batch(rng):
     X, Y = noisy_plane(rng, 200, 3, n_targets=300)
     model = LinearRegression().fit(X, Y)

@@ -78,6 +78,14 @@ class Solution(NamedTuple):
     rank: int | None = None
     root: Array | None = None  # in place of a factor, a small matrix with X's singular values
 
+    def with_factor(self, factor: QRFactor) -> "Solution":
+        """As if it had been found from this factor."""
+        if self.rank is None:
+            return self._replace(factor=factor)
+        X, Y = np.hsplit(factor.R, [len(self.coef)])
+        norms = column_norms(Y - np.einsum("nd,dk->nk", X, self.coef))
+        return self._replace(factor=factor, residual_norms=norms, root=None)
+
     def without_factor(self) -> "Solution":
         """For a factor that is as large as the data, or that covers only some of the targets."""
         if self.factor is None or self.rank is None:

@@ -119,17 +119,26 @@ class LeastSquares:
 
     def _solve_directly(self, alpha: float) -> Solution | None:
         rows, resolution = self.rows, resolution_of(self.rows.dtype, alpha)
-        if self.work > TINY_WORK or (alpha and not (self.resumable or self.is_wide)):
+        if self._gram_comes_first(alpha):
             if rows.is_sparse and not self._sparse_gram_pays():
                 return None
             route = self._solve_wide if self.is_wide else self._solve_tall
             with serial_blas:  # the kernels do all that is large
                 solution = route(alpha, resolution)
             if solution is not None:
-                return solution
+                keeps_rows = self.resumable and self.is_wide and not self.factor_is_the_data
+                return solution.with_factor(self.qr) if keeps_rows else solution
             if rows.is_sparse and self.work > SPARSE_QR_WORK and self.cheap_factor is None:
                 return None
         return solve_factored(self.factor, self.columns_of(self.factor), alpha, resolution, rows)
+
+    def _gram_comes_first(self, alpha: float) -> bool:
+        if self.work > TINY_WORK:
+            return True
+        if self.is_wide:  # QR's search for dependencies is dear, and the factor is only the rows
+            is_flat = self.rows.n_features >= 2 * self.rows.n_rows
+            return is_flat and self.work > TINY_WORK / 10 and self.rows.in_memory
+        return bool(alpha) and not self.resumable
 
     def _solve_tall(self, alpha: float, resolution: float) -> Solution | None:
         rows, solution = self.rows, None

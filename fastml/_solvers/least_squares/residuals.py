@@ -131,8 +131,7 @@ def relative_size(step: Array, whole: Array) -> float:
 
 def chunks(block: Block, width: int) -> Iterator[Block]:
     """Few enough rows at a time that results of this width stay in cache."""
-    height = max(256, CHUNK_VALUES // width)
-    return (block.select(slice(i, i + height)) for i in range(0, block.n_rows, height))
+    return block.chunks(max(256, CHUNK_VALUES // width))
 
 
 def far_means(columns: Columns, sparse: bool) -> Array:

@@ -109,10 +109,7 @@ def _count_final(side: Side, values: Array, axes: Array, depth: int) -> int:
 
 def _chunks(block: Block, width: int) -> Iterator[Block]:
     """Runs of rows, for each of which `width` values a row take little memory."""
-    height = max(CHUNK_VALUES // width, width // 2)
-    if height >= block.n_rows:
-        return iter([block])
-    return (block.select(slice(i, i + height)) for i in range(0, block.n_rows, height))
+    return block.chunks(max(CHUNK_VALUES // width, width // 2))
 
 
 def _moments_of_scores(block: Block, mean: Array, axes: Array) -> Moments:

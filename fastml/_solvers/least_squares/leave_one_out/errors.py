@@ -26,11 +26,11 @@ def leave_one_out(problem: LeastSquares, alphas: Array, each_row: bool) -> Array
     size = min(rows.n_rows, rows.n_features)
     require_memory(40 * size**2, f"Leave-one-out at rank {size}", "Pass cv=5 to use folds instead.")
     with factor_threads(size):
-        if problem.factor_is_the_data and problem.row_gram is not None:
-            errors = errors_from_rows(problem.block, problem.row_gram, alphas, rows.is_sparse)
-            if errors is not None:
-                return errors if each_row else _squared(errors, problem.block.weight)
-        found = _by_inverses(problem, alphas, each_row) or _by_spectrum(problem, alphas, each_row)
+        found = (
+            _by_inverses(problem, alphas, each_row)
+            or _by_rows(problem, alphas, each_row)
+            or _by_spectrum(problem, alphas, each_row)
+        )
     return np.concatenate(found) if each_row else np.sum(found, axis=0)
 
 
@@ -44,6 +44,16 @@ def _by_inverses(problem: LeastSquares, alphas: Array, each_row: bool) -> list[A
         return None
     found, doubts = rows.reduce(_block_errors, inverses, {}, each_row, merge=add_each)
     return None if doubts else found
+
+
+def _by_rows(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array] | None:
+    rows = problem.rows
+    if not (problem.is_wide and rows.in_memory) or problem.row_gram is None:
+        return None
+    errors = errors_from_rows(problem.block, problem.row_gram, alphas, rows.is_sparse)
+    if errors is None:
+        return None
+    return [errors if each_row else _squared(errors, problem.block.weight)]
 
 
 def _by_spectrum(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array]:
@@ -76,9 +86,9 @@ def _block_errors(
     block: Block, form: Inverses | Spectrum, known: dict[int, Array], each_row: bool
 ) -> tuple[list[Array], list[tuple[float, int]]]:
     """Each chunk's errors or their squares; and the rows with a denominator under its floor."""
-    found, doubts, start = [], [], block.start
+    found, doubts = [], []
     for chunk in chunks(block, form.width):
-        errors, denominators = form.residuals(chunk)
+        start, (errors, denominators) = chunk.start, form.residuals(chunk)
         with np.errstate(divide="ignore", invalid="ignore"):  # such a row is doubted
             errors /= denominators[:, None]
         for row in known.keys() & range(start, start + len(errors)) if known else ():
@@ -87,7 +97,6 @@ def _block_errors(
             margins = (denominators / form.floors).min(axis=1)
             doubts += [(margins[i], start + i) for i in np.flatnonzero(margins < 1).tolist()]
         found.append(errors if each_row else _squared(errors, chunk.weight))
-        start += len(errors)
     return found if each_row else [np.sum(found, axis=0)], doubts
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Block, Rows, sum_by_class
 from fastml._ext.checks import encode_integers, encode_objects, require_finite
 from fastml._typing import Array, Data
 
@@ -77,11 +77,13 @@ def as_floats(values: Data, name: str) -> Array:
 def encode_labels(y: Array) -> tuple[Array, Array]:
     """The sorted distinct labels of a 1-d array, and each row's int32 index into them."""
     if y.dtype.kind in "OUST":
-        distinct, codes = encode_objects(y.tolist())
+        distinct, codes = encode_objects(y)
         _check_object_labels(distinct)
         classes = np.array(distinct, dtype=y.dtype)
         order = np.argsort(classes)
         return classes[order], np.argsort(order).astype(np.int32)[codes]
+    if y.dtype.kind in "biuf" and (encoded := _encode_small_integers(y)):
+        return encoded
     if y.dtype.kind in "fc" and (as_floats(y, "y") != np.rint(y)).any():
         raise ValueError(
             "Unknown label type: continuous. A classifier expects discrete classes, "
@@ -89,12 +91,21 @@ def encode_labels(y: Array) -> tuple[Array, Array]:
         )
     if y.dtype.kind in "mM" and np.isnat(y).any():
         raise ValueError("Input y contains NaT.")
-    if np.can_cast(y.dtype, np.int64) or (y.dtype.kind == "f" and np.abs(y).max() < 2.0**15):
-        encoded = encode_integers(np.require(y, np.int64, ["C", "A"]))
-        if encoded is not None:
-            return encoded[0].astype(y.dtype), encoded[1]
     classes, codes = np.unique(y, return_inverse=True)
     return classes, codes.astype(np.int32)
+
+
+def _encode_small_integers(y: Array) -> tuple[Array, Array] | None:
+    """Without sorting, or a wider copy of y. None if the labels are of another kind."""
+    if y.dtype == np.int64 and y.flags.c_contiguous and y.flags.aligned:
+        labels, codes = y, np.empty(len(y), np.int32)
+    else:
+        with np.errstate(invalid="ignore"):
+            labels = codes = y.astype(np.int32)
+        if not np.can_cast(y.dtype, np.int32) and (labels != y).any():
+            return None
+    classes = encode_integers(labels, codes)
+    return None if classes is None else (classes.astype(y.dtype), codes)
 
 
 def recode(codes: Array, found: Array, classes: Array, weight: Array | None) -> Array:
@@ -118,7 +129,7 @@ def recode(codes: Array, found: Array, classes: Array, weight: Array | None) -> 
 
 def weighted_classes(found: Array, codes: Array, weight: Array | None) -> Array:
     """The labels that have some weight."""
-    return found if weight is None else found[np.bincount(codes, weight, len(found)) > 0]
+    return found if weight is None else found[sum_by_class(codes, weight, len(found)) > 0]
 
 
 def class_factors(class_weight: Any, classes: Array, rows: Rows) -> Array:
@@ -146,7 +157,9 @@ def with_class_weight(rows: Rows, class_weight: Any, classes: Array) -> Rows:
 
 
 def _reweigh(block: Block, factors: Array) -> Block:
-    weight = factors[block.y] if block.weight is None else factors[block.y] * block.weight
+    weight = factors[block.y]
+    if block.weight is not None:
+        weight *= block.weight
     return Block(block.X, block.y, weight, block.start)
 
 

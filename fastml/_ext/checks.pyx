@@ -146,8 +146,19 @@ def is_canonical(const index[::1] indptr, const index[::1] indices, intp n_rows,
     return not job.unsorted
 
 
-def encode_integers(const int64_t[::1] labels):
-    """Sorted distinct labels and each one's code; None where their range is too wide."""
+def encode_integers(labels, int32_t[::1] codes):
+    """The sorted distinct labels, or None where their range is too wide.
+
+    Each label's code goes to `codes`, which may be the labels' own array if they are int32.
+    """
+    if len(labels) != codes.shape[0]:
+        raise ValueError(f"Expected {codes.shape[0]} labels, got {len(labels)}.")
+    if labels.itemsize == 4:
+        return _encode_integers[int32_t](labels, codes)
+    return _encode_integers[int64_t](labels, codes)
+
+
+cdef object _encode_integers(const index[::1] labels, int32_t[::1] code):
     cdef intp i, n = labels.shape[0], n_classes = 0
     cdef int64_t lowest = labels[0], highest = labels[0]
     for i in range(n):
@@ -156,8 +167,8 @@ def encode_integers(const int64_t[::1] labels):
         return None
 
     cdef intp span = highest - lowest + 1
-    classes, codes = np.empty(span, np.int64), np.empty(n, np.int32)
-    cdef int32_t[::1] table = np.zeros(span, np.int32), code = codes
+    classes = np.empty(span, np.int64)
+    cdef int32_t[::1] table = np.zeros(span, np.int32)
     cdef int64_t[::1] found = classes
     for i in range(n):
         table[labels[i] - lowest] = 1
@@ -167,15 +178,18 @@ def encode_integers(const int64_t[::1] labels):
             n_classes += 1
     for i in range(n):
         code[i] = table[labels[i] - lowest]
-    return classes[:n_classes], codes
+    return classes[:n_classes]
 
 
-def encode_objects(list labels):
+def encode_objects(labels):
     """Distinct labels in order of first appearance, and each one's code."""
     cdef dict seen = {}
-    cdef intp i
+    cdef intp i, start
+    cdef list piece
     codes = np.empty(len(labels), np.int32)
     cdef int32_t[::1] code = codes
-    for i, label in enumerate(labels):
-        code[i] = seen.setdefault(label, len(seen))
+    for start in range(0, len(labels), 1024):  # as objects, strings take some 50 bytes each
+        piece = labels[start : start + 1024].tolist()
+        for i, label in enumerate(piece):
+            code[start + i] = seen.setdefault(label, len(seen))
     return list(seen), codes

@@ -236,15 +236,30 @@ def test_shipped_blocks_give_the_same_model(params, convert):
         )
 
 
-def test_a_tall_fit_needs_little_memory_and_ignores_the_thread_count():
-    X, y = labelled(60_000, 40)
+def peak_memory(model, *data):
     tracemalloc.start()
-    model = LogisticRegression().fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < X.nbytes / 4
+    try:
+        model.fit(*data)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(60_000, 40, 2), (24_000, 260, 8)])
+def test_a_tall_fit_needs_little_memory_and_ignores_the_thread_count(shape):
+    (X, y), model = labelled(*shape), LogisticRegression()
+    assert peak_memory(model, X, y) < X.nbytes / 4
     with threadpool_limits(1):
         assert_array_equal(LogisticRegression().fit(X, y).coef_, model.coef_)
+
+
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.int32, np.int64, float, "U3", object])
+def test_labels_and_weights_need_little_memory_beside_ten_narrow_columns(kind):
+    X, y = labelled(200_000, 10)
+    X, y, weight = X.astype(np.float32), y.astype(kind), np.arange(len(y)) % 3.0
+    assert peak_memory(LogisticRegression(), X, y, weight) < X.nbytes / 4
+    balanced = LogisticRegression(class_weight="balanced")
+    assert peak_memory(balanced, X, y) < X.nbytes / 4 + weight.nbytes
 
 
 @pytest.mark.parametrize(("solver", "n_features"), [("lbfgs", 3), ("gd", 3), ("saga", 500)])

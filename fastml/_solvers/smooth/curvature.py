@@ -12,7 +12,6 @@ from fastml._ext.active_set import ActiveSet
 from fastml._ext.cholesky import Cholesky
 from fastml._ext.gram import mirror
 from fastml._ext.hessians import regularise, relative_hessian, softmax_hessian
-from fastml._ext.margins import Order
 from fastml._solvers.smooth.problem import Point, Problem
 from fastml._typing import Array
 

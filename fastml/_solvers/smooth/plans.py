@@ -107,9 +107,10 @@ def list_plans(problem: Problem) -> list[Plan]:
         shapes = [pairs] if problem.l1 else [pairs, *shapes]
     plans = []
     for order, n_grams, n_factors, size in shapes:
-        # An active set keeps a whole matrix and its factor, beside the sums.
-        held = n_grams * (width * (width + 8) + 128) if not problem.l1 else 2 * n_factors * size**2
-        if max(held, 128 * n_grams) > MATRIX_VALUES:
+        held = n_grams * (width * (width + 8) + 128)  # padded matrices, and a queue for each
+        if problem.l1:  # an active set keeps a whole matrix and its factor
+            held = max(held, 2 * n_factors * size**2)
+        if held > MATRIX_VALUES:
             continue
         algebra = n_factors * (3e3 + size**2 * (4 + size / (120 if problem.l1 else 400)))
         is_whole = order is Order.PAIRS or not problem.is_softmax

@@ -171,7 +171,10 @@ def _probe(block: Block) -> list[tuple[Any, Array]]:
     if block.weight is None:
         picks: Any = slice(None, None, len(block.y) // PROBE_ROWS + 1)
     else:
-        picks = np.flatnonzero(block.weight > 0)
+        stride = len(block.y) // 1000 + 1  # a list of all the rows may be large beside X
+        picks = np.flatnonzero(block.weight[::stride]) * stride
+        if len(picks) < PROBE_ROWS:
+            picks = np.flatnonzero(block.weight)
         picks = picks[:: len(picks) // PROBE_ROWS + 1]
     return [(block.X[picks], block.y[picks])]
 

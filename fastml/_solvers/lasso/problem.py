@@ -20,8 +20,8 @@ from fastml._solvers.progress import Progress
 from fastml._typing import Array
 
 GAP_PER_TOL = 1e-2  # the default tol of 1e-4 certifies the objective to 1e-6
-# Up to this width, the whole Gram matrix costs less than the passes of a working set.
-GRAM_WIDTH = 256
+# Up to these widths, the whole Gram matrix costs less than the passes of a working set.
+GRAM_WIDTH, TALL_GRAM_WIDTH = 256, 560  # the second is for dense X with no fewer rows than columns
 PATH_GRAM_WIDTH = 4096  # a path makes a pass per alpha; this Gram matrix takes 128 MB
 GRAM_PER_STORED = 16  # a sweep reads this many of its entries in the time of one sparse value
 APPROACH_ROUNDS = 10
@@ -127,7 +127,8 @@ class Problem:
 
 
 def prefers_gram(rows: Rows, *, for_path: bool) -> bool:
-    if rows.n_features <= GRAM_WIDTH:
+    is_tall = not rows.is_sparse and rows.n_rows >= rows.n_features
+    if rows.n_features <= (TALL_GRAM_WIDTH if is_tall else GRAM_WIDTH):
         return True
     if not for_path or rows.n_features > min(3 * rows.n_rows, PATH_GRAM_WIDTH):
         return False

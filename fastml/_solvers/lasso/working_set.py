@@ -16,6 +16,7 @@ from fastml._typing import Array
 FIRST_SIZE = 200
 CHEAP_SIZE = 1000  # a set may start this large, if that costs less than the scan it may save
 GROWTH = 3  # new columns for each nonzero one
+MOST_CHOSEN = 0.6  # of the columns; to pick out more saves nothing over taking all
 GRAM_ASPECT = 4  # rows per chosen column from which their Gram matrix pays for itself
 MAX_GRAM_WIDTH = 10_000  # 800 MB
 GATHER_VALUES = 1 << 20  # chosen columns are copied this many values at a time
@@ -168,7 +169,9 @@ class WorkingSet:
                 FIRST_SIZE, min(len(coef) // (2 * GATHER_COST), CHEAP_SIZE), GROWTH * n_active
             )
             n_added = min(room, 2 * n_wanted + n_active // 3 + 50)
-            size = min(n_active + n_added, len(coef))
+            size = n_active + n_added
+            if size > MOST_CHOSEN * len(coef):
+                size = len(coef)
             if not self.columns.rows.in_memory:
                 size = min(size, max(MAX_GRAM_WIDTH, 2 * n_active))
             chosen = np.sort(np.argpartition(gain, -size)[-size:])
@@ -194,6 +197,8 @@ def _gather(block: Block, piece: slice, chosen: Array) -> Block:
 
 
 def _chosen_moments(block: Block, chosen: Array) -> Moments:
+    if len(chosen) == block.X.shape[1]:
+        return block_moments(block, targets=True)
     parts = (block_moments(_gather(block, p, chosen), targets=True) for p in _pieces(block, chosen))
     return sum(parts, next(parts))
 

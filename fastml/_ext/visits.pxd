@@ -9,11 +9,12 @@ from .simd cimport (
     DOUBLE_LANES, VECTOR_BYTES, Vec, inlined, intp, lane_sum, load, load_wide, load_wide_first,
     muladd, prefetch, round_up, splat, store, stored,
 )
+from .vectors cimport dot as dense_dot
 
 cdef enum:
     DENSE_AHEAD = 16  # rows; enough short rows to cover a miss in memory
     SPARSE_AHEAD = 4
-    PREFETCH_BYTES = 1024  # past this the hardware has noticed the stream
+    PREFETCH_BYTES = 4096  # past this the hardware has noticed the stream
     POLL_WORK = 1 << 20  # values read between two looks for Ctrl-C
     SPACING = 264  # values between two models' weights, or one thread prefetches another's
     STEP_WORK = 30  # what a visit costs beyond reading the row, in values read
@@ -124,25 +125,20 @@ cdef inline double dot(Row row, const double* w) noexcept nogil:
     cdef const int* at = row.indices
     cdef intp j = 0, n = row.length
     cdef double a = 0, b = 0, c = 0, d = 0
-    cdef Vec[double] even = splat(0.0), odd = splat(0.0)
-    if at:
-        while j + 4 <= n:
-            a += x[j] * w[at[j]]
-            b += x[j + 1] * w[at[j + 1]]
-            c += x[j + 2] * w[at[j + 2]]
-            d += x[j + 3] * w[at[j + 3]]
-            j += 4
-        while j < n:
-            a += x[j] * w[at[j]]
-            j += 1
-        return (a + b) + (c + d)
-    while j + 2 * DOUBLE_LANES <= n:
-        even = muladd(load(x + j), load(w + j), even)
-        odd = muladd(load(x + j + DOUBLE_LANES), load(w + j + DOUBLE_LANES), odd)
-        j += 2 * DOUBLE_LANES
-    if j < n:
-        even = muladd(load(x + j), load(w + j), even)
-    return lane_sum(even + odd)
+    if not at and n == DOUBLE_LANES:  # the next step waits for every addition
+        return lane_sum(load(x) * load(w))
+    if not at:
+        return dense_dot(x, w, n & -DOUBLE_LANES)  # the mask tells the compiler there is no tail
+    while j + 4 <= n:
+        a += x[j] * w[at[j]]
+        b += x[j + 1] * w[at[j + 1]]
+        c += x[j + 2] * w[at[j + 2]]
+        d += x[j + 3] * w[at[j + 3]]
+        j += 4
+    while j < n:
+        a += x[j] * w[at[j]]
+        j += 1
+    return (a + b) + (c + d)
 
 
 cdef inline inlined add_row(Row row, double factor, double* w) noexcept nogil:

@@ -167,6 +167,15 @@ def test_only_the_ratios_of_weights_matter(kind, rng):
     assert_same_weights(model, kind(random_state=0).fit(X[kept], y[kept], None, None, weight[kept]))
 
 
+@pytest.mark.parametrize("params", [{}, {"average": True}, {"penalty": "l1"}, {"eta0": 0.1}])
+@pytest.mark.parametrize("unit", [1, 50])
+def test_leaving_out_empty_columns_changes_no_weight(unit, params):
+    X = unit * sp.random_array((60, 2000), density=0.005, format="csr", random_state=0)
+    y, model = np.arange(60) % 3, SGDClassifier(alpha=1e-6, max_iter=3, tol=None, random_state=0)
+    expected = model.set_params(**params).fit(X, y, coef_init=np.zeros((3, 2000))).coef_
+    np.testing.assert_allclose(model.fit(X, y).coef_, expected, atol=1e-3 * abs(expected).max())
+
+
 def test_class_weight_is_a_sample_weight():
     X, y = data(SGDClassifier)
     model = SGDClassifier(class_weight={2: 4, 1: 1, 0: 1}, random_state=0).fit(X, y)

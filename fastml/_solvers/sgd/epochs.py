@@ -5,15 +5,17 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastml._data.rows import Block
 from fastml._ext.epochs import Epochs
 from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.sgd.scaling import Scaling
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 
 MAX_BATCH = 1024  # epochs in one call of the kernel, which records each
+STORED_PER_COLUMN = 8  # with more values than this, the rows cost far more than the weights
 
 Step = Literal["gradient", "capped", "classic", "pa1", "pa2"]
 
@@ -87,6 +89,10 @@ class Descent:
         self.stopping, self.average_from = stopping, rule.average_from
         self.errors: list[int] = []  # for each epoch, how many of the losses met were positive
         X, y, weight = scaling.rows(block.X), block.y, block.weight
+        self.n_features = X.shape[1]
+        self.used = _used_columns(X) if start.coef is None and stopping.max_iter > 1 else None
+        if self.used is not None:
+            X, scaling = _renumbered(X, self.used), scaling.select(self.used)
         self.kernel = Epochs(X, y, weight, picks, scaling, loss, rule, stopping, start, seed)
 
     def run(
@@ -102,9 +108,8 @@ class Descent:
         unreported: list[tuple[float, int]] = []
         for epoch in progress.iterations(stopping.max_iter):
             if not unreported:
-                unreported = [*zip(*kernel.advance(min(batch, stopping.max_iter - epoch + 1)))][
-                    ::-1
-                ]
+                n_epochs = min(batch, stopping.max_iter - epoch + 1)
+                unreported = [*zip(*kernel.advance(n_epochs))][::-1]
             objective, errors = unreported.pop()
             if not math.isfinite(objective):
                 raise diverged()
@@ -113,18 +118,48 @@ class Descent:
                 after_epoch(self._fit())
             if stopping.held_out_error:
                 kernel.judge(stopping.held_out_error(self._fit()))
-            if progress.report(factor * objective, self._fit) or (
-                not unreported and kernel.is_done
-            ):
+            is_done = not unreported and kernel.is_done
+            if progress.report(factor * objective, self._fit) or is_done:
                 break
         else:
             if stopping.tol is not None:
                 warn_unconverged("Stochastic gradient descent", stopping.max_iter)
-        average = kernel.weights_now(True) if kernel.next_step > self.average_from else None
-        return State(*kernel.weights_now(False)[:2], kernel.next_step, average)
+        average = self._weights(True) if kernel.next_step > self.average_from else None
+        return State(*self._weights(False)[:2], kernel.next_step, average)
 
     def _fit(self) -> LinearFit:
-        return LinearFit(*self.kernel.weights_now(True)[:2])
+        return LinearFit(*self._weights(True)[:2])
+
+    def _weights(self, averaged: bool) -> tuple[Array, Array, Array]:
+        coef, intercept, n_averaged = self.kernel.weights_now(averaged)
+        if self.used is None:
+            return coef, intercept, n_averaged
+        whole = np.zeros((len(coef), self.n_features))
+        for line, values in zip(whole, coef):
+            line[self.used] = values
+        return whole, intercept, n_averaged
+
+
+def _used_columns(X: Matrix) -> Array | None:
+    """Those of a wide sparse X that hold a value, in order of their first one.
+
+    Each epoch would go over the others' zero weights. In this order the common columns share
+    cache lines, and so do each row's rare ones.
+    """
+    if isinstance(X, np.ndarray) or not 0 < X.nnz < STORED_PER_COLUMN * X.shape[1]:
+        return None
+    positions = np.arange(X.nnz, dtype=np.int32)
+    firsts = np.full(X.shape[1], X.nnz, np.int32)
+    np.minimum.at(firsts, X.indices, positions)
+    return X.indices[firsts.take(X.indices) == positions]
+
+
+def _renumbered(X: Matrix, columns: Array) -> Matrix:
+    """X[:, columns]. A row's values keep their order, so its indices do not ascend."""
+    places = np.empty(X.shape[1], np.int32)
+    places[columns] = np.arange(len(columns))
+    parts = X.data, places.take(X.indices), X.indptr
+    return sp.csr_array(parts, shape=(X.shape[0], len(columns)))
 
 
 def weighted_picks(block: Block) -> Array:

@@ -45,6 +45,10 @@ class Scaling(NamedTuple):
             X.data = scaled_values(X, self.scale)
         return X
 
+    def select(self, columns: Array) -> "Scaling":
+        shift, scale = (None if part is None else part[columns] for part in self[:2])
+        return Scaling(shift, scale, self.row_norm)
+
     def suits(self, X: Matrix) -> bool:
         """Whether these rows are finite, and not much longer than expected."""
         if not isinstance(X, np.ndarray):

@@ -26,6 +26,11 @@ def wide_raw(size):
     return X, y
 
 
+def narrow(size):
+    X, y = regression(size(1_000_000), 2)
+    return X.astype(np.float32), y
+
+
 def small(size):
     return regression(size(500), 10)
 
@@ -90,6 +95,7 @@ CASES = [
         lambda size: regression(size(100_000), 50),
         positive=True,
     ),
+    fit("ridge_positive", "Ridge", lambda size: regression(size(5000), size(600)), positive=True),
     fit("ridge_many_columns", "Ridge", many_columns),
     fit("ridge_wide", "Ridge", wide),
     fit("ridge_wide_raw", "Ridge", wide_raw),
@@ -97,11 +103,14 @@ CASES = [
     fit("ridge_sparse", "Ridge", text),
     leave_one_out("ridge_cv_tall", lambda size: regression(size(200_000), 50)),
     leave_one_out("ridge_cv_wide", wide),
+    Case("ridge_cv_default", "linear_model.RidgeCV", many_columns, loss=left_out_error),
+    Case("ols_predict_narrow", "linear_model.LinearRegression", narrow, "predict"),
     predict("ols_predict", "LinearRegression"),
     predict("ols_predict_one_row", "LinearRegression", 1),
     predict("ridge_predict", "Ridge"),
     predict("ridge_predict_one_row", "Ridge", 1),
     expand("polynomial_transform", lambda size: (features(size(1_000_000), 8),)),
+    expand("polynomial_transform_narrow", lambda size: narrow(size)[:1]),
     expand("polynomial_transform_one_row", lambda size: (features(10, 8),), 1),
     expand("polynomial_transform_cubic", lambda size: (features(size(20_000), 20),), degree=3),
     expand("polynomial_transform_sparse", lambda size: documents(size(50_000), size(2000), 30)[:1]),

@@ -262,17 +262,18 @@ cdef class Path:
         """The dual objective of the current multipliers, which it gathers."""
         cdef const double* share = self.hinges.line(DUAL)
         cdef double* signed_force = self.hinges.line(EXCHANGE)
-        cdef double force, pull, total_force = 0, bound = 0, squares = 0, hardest = 1
-        cdef intp j
+        cdef const double* cost = self.hinges.line(COST)
+        cdef double loss, pull, row_bound, slop = 0, bound = 0, squares = 0, hardest = 1
+        cdef intp i, j
         for j in range(self.hinges.count):
-            force = self.hinges.line(COST)[j] * share[j]
-            signed_force[j] = self.hinges.line(SIGN)[j] * force
-            if j < self.n_row_hinges:
-                total_force += force
-                bound += force * (self.threshold[j] - (j < self.hinges.n_squared) * share[j] / 4)
+            signed_force[j] = self.hinges.line(SIGN)[j] * cost[j] * share[j]
+        for i in range(self.n):
+            row_bound = 0  # a tube's two terms may all but cancel, so they meet first
+            for j from i <= j < self.n_row_hinges by self.n:
+                loss = share[j] / 2 if self.hinges.n_squared else 0
+                row_bound += cost[j] * share[j] * (self.threshold[j] - loss / 2)
+            bound += row_bound
         bound -= self.intercept * self.gather(signed_force)
-        # A tube's two forces may all but cancel, and only their rounding is then left.
-        cdef double slop = DBL_EPSILON * total_force
         for j in range(self.n):
             slop += BACKWARD_ERROR * fabs(self.multipliers[j])
         self.system.pull(&self.multipliers[0], self.change)

@@ -2,8 +2,6 @@ from typing import Any
 
 from fastml._typing import Array
 
-JITTERS: tuple[float, ...]
-
 class System:
     def __init__(self, design: Any) -> None: ...
 

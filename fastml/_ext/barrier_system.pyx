@@ -15,14 +15,12 @@ from .vectors cimport add_multiple, dot, rescale
 
 from .gram import aligned_zeros
 
-# Added to the diagonal, relatively, where columns repeat others.
-JITTERS = 0.0, 1e-14, 1e-11, 1e-8
-
 cdef enum:
     N_JITTERS = 4
     LINE = 8  # values in a cache line, and rows of the factor that are found together
 
-cdef double[N_JITTERS] jitters = JITTERS
+# Added to the diagonal, relatively, where columns repeat others.
+cdef double[N_JITTERS] JITTERS = [0.0, 1e-14, 1e-11, 1e-8]
 
 
 cdef _view(const double* values, intp count):
@@ -54,7 +52,7 @@ cdef class System:
             self.solver, _view(mean, self.n_cols)[:] = self.design.newton_system(
                 _view(stiffness, self.n_rows).copy(), _view(ridge, self.n_cols).copy()
             )
-            return self.solver is not None
+        return True
 
     cdef int solve(self, double* b) except -1 nogil:
         with gil:
@@ -138,7 +136,7 @@ cdef class SmallSystem(System):
                     )
             add_gram(self.gram, width, self.chunk, self.chunk, width, self.n_cols, count)
         for i in range(N_JITTERS):
-            if self.decompose(ridge, jitters[i]):
+            if self.decompose(ridge, JITTERS[i]):
                 return True
         return False
 

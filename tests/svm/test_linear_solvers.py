@@ -128,7 +128,7 @@ def test_the_interior_point_method(n, d, task, C, free, small_step, monkeypatch)
 @pytest.mark.parametrize("d", [1, 7, 8, 9, 25, 70])
 @pytest.mark.parametrize("n", [15, 16, 129, 300])
 @pytest.mark.parametrize("task", ["l2", "squared l1", "tube"])
-def test_small_systems_take_the_steps_that_lapack_takes(n, d, task, monkeypatch):
+def test_small_systems_take_the_steps_of_large_ones(n, d, task, monkeypatch):
     small = assert_solves(improve, n, d, task=task)
     monkeypatch.setattr("fastml._solvers.linear_svm.design.SMALL_STEP", 0)
     expected = assert_solves(improve, n, d, task=task)
@@ -202,9 +202,10 @@ def test_the_span_of_the_rows_keeps_scores_and_lengths(hold, free, flaw, rng):
 
 
 @pytest.mark.parametrize("weight", [None, np.arange(20_000) % 4.0], ids=["plain", "weighted"])
-def test_repeated_rows_are_merged_with_their_weight(weight, rng):
+@storages
+def test_repeated_rows_are_merged_with_their_weight(hold, weight, rng):
     X, y = rng.integers(0, 2, (20_000, 3)).astype(float), rng.integers(0, 3, 20_000, np.int32)
-    merged = merge_repeats(Block(X, y, weight))
+    merged = merge_repeats(Block(hold(X), y, weight))
     expected = np.bincount((X @ [1, 2, 4] + 8 * y).astype(int), weight)
     codes = (merged.X @ [1, 2, 4] + 8 * merged.y).astype(int)
     assert merged.n_rows == 24

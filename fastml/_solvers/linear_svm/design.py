@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastml._data.rows import Block
-from fastml._ext.barrier_system import JITTERS, SmallSystem, System, padded_rows
+from fastml._ext.barrier_system import SmallSystem, System, padded_rows
+from fastml._ext.cholesky import Cholesky
 from fastml._ext.column_moments import extremes
 from fastml._ext.columnwise import rescale
+from fastml._ext.gram import padded_squares
 from fastml._ext.products import back_project, project
 from fastml._solvers.linear_svm.problem import Problem
 from fastml._solvers.moments import block_moments
@@ -22,6 +23,7 @@ DENSE_ENOUGH = 0.25  # share of stored values from which dense arithmetic is fas
 SMALL_STEP = 4e7  # multiply-adds, below which threads would not pay within a step
 CG_ACCURACY = 1e-6
 MAX_CG_STEPS = 2000
+DAMPING = 1e-14  # relative to the diagonal, for columns that repeat others
 
 Solve = Callable[[Array], Array]
 
@@ -92,7 +94,7 @@ class Design:
         w = coef[self.columns]
         return w / self.scale, intercept + float(self.centre @ w)
 
-    def newton_system(self, stiffness: Array, ridge: Array) -> tuple[Solve | None, Array]:
+    def newton_system(self, stiffness: Array, ridge: Array) -> tuple[Solve, Array]:
         """A solver for diag(ridge) + Σ stiffness (z - mean)(z - mean)ᵀ, and that mean.
 
         Centring eliminates the intercept exactly, however roughly the rest is solved.
@@ -132,12 +134,15 @@ def narrowed(X: Matrix, columns: Array) -> Matrix:
     return sp.csr_array((X.data, places[X.indices], X.indptr), (X.shape[0], len(columns)))
 
 
-def _cholesky_solver(matrix: Array, ridge: Array) -> Solve | None:
-    """None if rounding has left the sum indefinite."""
-    diagonal = matrix.diagonal() + ridge
-    for jitter in JITTERS:
-        np.fill_diagonal(matrix, diagonal * (1 + jitter))
-        factor, failed = dpotrf(matrix.T, lower=True, clean=False)
-        if not failed:
-            return lambda b: dpotrs(factor, b, lower=True)[0]
-    return None
+def _cholesky_solver(matrix: Array, ridge: Array) -> Solve:
+    blocks = padded_squares(1, len(ridge))
+    blocks[0, :, : len(ridge)] = matrix
+    np.fill_diagonal(blocks[0], matrix.diagonal() + ridge)
+    factor = Cholesky(blocks, np.zeros((1, 1), np.intp), DAMPING)
+
+    def solve(b: Array) -> Array:
+        x = b.copy()
+        factor.solve(x[None, None])
+        return x
+
+    return solve

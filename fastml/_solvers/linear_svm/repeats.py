@@ -10,15 +10,16 @@ from fastml._ext.products import project
 from fastml._typing import Array
 
 FEWEST_ROWS = 1500  # with fewer, looking costs more than it can save
-PROBED_ROWS = 256
+MOST_COLUMNS = 1000  # wider rows hardly ever repeat
+PROBED_ROWS, THINNING = 2000, 6  # the sample's size, and the fewest rows for each one in it
 CHUNK_ROWS = 1 << 14
 
 
 def merge_repeats(block: Block) -> Block:
-    """The block itself, unless it is dense and most rows of a sample are repeats."""
-    if block.n_rows < FEWEST_ROWS or not isinstance(block.X, np.ndarray):
+    """The block itself, unless most rows of a sample are repeats."""
+    if block.n_rows < FEWEST_ROWS or block.X.shape[1] > MOST_COLUMNS:
         return block
-    probe = block.select(slice(None, None, block.n_rows // PROBED_ROWS))
+    probe = block.select(slice(None, None, max(block.n_rows // PROBED_ROWS, THINNING)))
     if 2 * len(np.unique(_keys(probe))) > probe.n_rows:
         return block
     distinct, groups = np.unique(_keys(block), return_inverse=True)
@@ -27,7 +28,7 @@ def merge_repeats(block: Block) -> Block:
     merged = block.select(members)
     for ours in block.chunks(CHUNK_ROWS):  # different rows may share a key
         theirs = merged.select(groups[ours.start : ours.start + ours.n_rows])
-        if not (np.array_equal(ours.X, theirs.X) and np.array_equal(ours.y, theirs.y)):
+        if (ours.X != theirs.X).sum() or (ours.y != theirs.y).any():
             return block
     return Block(merged.X, merged.y, np.bincount(groups, block.weight).astype(np.float64))
 

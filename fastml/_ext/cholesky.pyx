@@ -19,6 +19,7 @@ from .gram import mirror
 cdef enum:
     SIDE = TILE_DEPTH  # the most rows and columns of a tile
     PITCH = SIDE + 8  # an odd number of lines a row spreads a copied tile in cache
+    SMALL = 64  # columns, up to which a Python call costs more than copying a block
 
 
 cdef struct Span:  # of rows or columns, within one block
@@ -56,12 +57,22 @@ cdef class Cholesky(Job):
             for b in range(a, self.m):
                 if not 0 <= places[a, b] < blocks.shape[0]:
                     raise IndexError(f"Places must lie in [0, {blocks.shape[0]}).")
-                mirror(blocks[places[a, b], :, : self.width])
+                self._mirror(places[a, b])
             for i in range(self.width):
                 self.at(a, a, i)[i] *= 1 + damping
                 self.diagonal[a * self.width + i] = self.at(a, a, i)[i]
         self.tiles_per_block = ceil_div(self.width, SIDE)
         self._factorise()
+
+    cdef int _mirror(self, intp place) except -1:
+        cdef intp i, j
+        if self.width > SMALL:
+            mirror(self.blocks[place, :, : self.width])
+            return 0
+        for i in range(self.width):
+            for j in range(i):
+                self.blocks[place, j, i] = self.blocks[place, i, j]
+        return 0
 
     cdef int _factorise(self) except -1:
         cdef intp n_tiles = self.m * self.tiles_per_block, left

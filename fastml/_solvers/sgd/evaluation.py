@@ -17,7 +17,7 @@ class DescentObjective(Objective):
     """Its loss may be a `JitLoss`. Unless `mean`, the weighted sum is divided by the row count."""
 
     def loss_factor(self, rows: Rows) -> float:
-        return 1 / (rows.total_weight if self.mean else rows.reduce(_count_weighted))
+        return 1 / (rows.total_weight if self.mean else rows.count_weighted())
 
     def value(self, rows: Rows, coef: Array, intercept: Array) -> float:
         if isinstance(self.loss, Loss):
@@ -48,10 +48,6 @@ def held_out_error(block: Block, fit: LinearFit) -> Array:
         return np.average((scores > 0) != (y > 0), 0, block.weight)
     variance = np.average((y - np.average(y, 0, block.weight)) ** 2, 0, block.weight)
     return np.average((y - scores) ** 2, 0, block.weight) / (variance[0] or 1)
-
-
-def _count_weighted(block: Block) -> int:
-    return block.n_rows if block.weight is None else int(np.count_nonzero(block.weight))
 
 
 def _user_loss(block: Block, loss: JitLoss, coef: Array, intercept: Array) -> float:

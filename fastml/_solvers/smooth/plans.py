@@ -7,8 +7,6 @@ solver has spent as much on steps as it costs, which wastes at most about half t
 from math import ceil
 from typing import NamedTuple
 
-import numpy as np
-
 from fastml._ext.margins import Order
 from fastml._solvers.loss_sums import count_stored
 from fastml._solvers.smooth.curvature import (
@@ -28,7 +26,7 @@ MATRIX_VALUES = 1 << 25  # the most that a model may hold
 MAX_STEPS = 200  # on one model
 # Rows to sample for each column of a matrix. The error falls as the root, to about a quarter.
 FEWEST_DRAWS, MOST_DRAWS = 12, 60
-DRAW_BUDGET = 4  # steps' worth of sampling, between those bounds
+DRAW_BUDGET = 4  # steps' worth of sampling, or as much as the algebra, between those bounds
 # How many times more than a model predicts there may be to gain.
 EXACT, ROUGHLY_SHAPED, UNSHAPED = 1.0, 1e4, 1e10
 
@@ -75,7 +73,8 @@ class Plan(NamedTuple):
             sums = problem.sums(theta, self.order, leverage, least_share)[2]
         if problem.l1:
             return Proximal(problem, sums, ridge)
-        sums = np.require(sums, None, "CAW")  # as it may have come off the wire
+        if not sums.flags.carray:  # it may come off the wire read-only or unaligned
+            sums = sums.copy()
         if self.order is Order.PAIRS:
             return Coupled(sums, k, ridge)
         return Factored(sums, ridge)
@@ -112,14 +111,15 @@ def list_plans(problem: Problem) -> list[Plan]:
             held = max(held, 2 * n_factors * size**2)
         if held > MATRIX_VALUES:
             continue
-        algebra = n_factors * (3e3 + size**2 * (4 + size / (120 if problem.l1 else 400)))
+        algebra = 3e3 * n_grams + n_factors * size**2 * (4 + size / (120 if problem.l1 else 400))
         is_whole = order is Order.PAIRS or not problem.is_softmax
-        upkeep = 0.25 * n_factors * size**2 / step
+        upkeep = (100 * n_grams + 0.25 * n_factors * size**2) / step
         all_rows = (algebra + n_grams * n * row_product) / step
         plans.append(Plan(order, 0, all_rows, EXACT if is_whole else ROUGHLY_SHAPED, upkeep))
         if all_rows > ADVANCE:
             each_draw = width * k * row_product / step
-            draws = min(max(max(DRAW_BUDGET, algebra / step) / each_draw, FEWEST_DRAWS), MOST_DRAWS)
+            budget = max(DRAW_BUDGET, algebra / step)
+            draws = min(max(budget / each_draw, FEWEST_DRAWS), MOST_DRAWS)
             sample = 2 + draws * each_draw + (algebra + 0.2 * n_grams * n) / step
             if sample < 0.75 * all_rows:
                 plans.append(Plan(order, draws, sample, ROUGHLY_SHAPED, upkeep))

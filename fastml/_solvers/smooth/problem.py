@@ -176,7 +176,7 @@ def _probe(block: Block) -> list[tuple[Any, Array]]:
         if len(picks) < PROBE_ROWS:
             picks = np.flatnonzero(block.weight)
         picks = picks[:: len(picks) // PROBE_ROWS + 1]
-    return [(block.X[picks], block.y[picks])]
+    return [(block.X[picks].copy(), block.y[picks].copy())]  # a view would keep its block alive
 
 
 def _shift_columns(block: Block, columns: Array, centre: Array) -> Block:

@@ -9,7 +9,7 @@ import numpy as np
 cimport cython
 from cpython.ref cimport PyObject
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, isfinite
+from libc.math cimport INFINITY, copysign, fabs, isfinite
 from libc.string cimport memcpy
 from libcpp.algorithm cimport nth_element
 from libcpp.vector cimport vector
@@ -263,7 +263,8 @@ cdef class Path:
         cdef const double* share = self.hinges.line(DUAL)
         cdef double* signed_force = self.hinges.line(EXCHANGE)
         cdef const double* cost = self.hinges.line(COST)
-        cdef double loss, pull, row_bound, slop = 0, bound = 0, squares = 0, hardest = 1
+        cdef double loss, row_bound, weight, error, excess, pull
+        cdef double slop = 0, bound = 0, squares = 0, hardest = 1
         cdef intp i, j
         for j in range(self.hinges.count):
             signed_force[j] = self.hinges.line(SIGN)[j] * cost[j] * share[j]
@@ -278,8 +279,11 @@ cdef class Path:
             slop += BACKWARD_ERROR * fabs(self.multipliers[j])
         self.system.pull(&self.multipliers[0], self.change)
         for j in range(self.d):
-            pull = fabs(self.change[j]) - slop * self.peak[j]
-            pull = 0 if pull <= 0 else pull / self.scale[j]
+            # Under L2 the pull belongs at the weight, and going further would flatter the bound.
+            weight = 0 if self.l1 else self.scale[j] * self.v[j]
+            error = self.change[j] / self.scale[j] - weight
+            excess = fabs(error) - slop * self.peak[j] / self.scale[j]
+            pull = fabs(weight if excess <= 0 else weight + copysign(excess, error))
             squares, hardest = squares + pull * pull, max(hardest, pull)
         if not self.l1:
             return bound - squares / 2

@@ -161,6 +161,14 @@ def test_hinges_start_on_the_central_path_and_in_balance(n_squared, rng):
     np.testing.assert_allclose(rest, 1 if n_squared else 1 - a)
 
 
+@pytest.mark.parametrize("tol", [1e-4, 1e-8])
+def test_large_multipliers_that_cancel_do_not_lift_the_bound_above_the_optimum(tol, rng):
+    X = rng.normal(size=(240, 13)) * np.logspace(-2, 3, 13)
+    w = rng.normal(size=13) / 1000
+    found = interior_point(Problem(X, *tube_hinges(X @ w, 0), np.full(240, 1000.0)), tol)
+    assert [found.objective, found.bound] == pytest.approx([w @ w / 2] * 2, rel=2e-4)
+
+
 def test_the_interior_point_method_without_factors(monkeypatch):
     monkeypatch.setattr("fastml._solvers.linear_svm.design.MAX_FACTORED", 0)
     monkeypatch.setattr("fastml._solvers.linear_svm.design.SMALL_COPY", 0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport M_PI, log, sqrt
 from libc.string cimport memset
 
@@ -111,4 +112,5 @@ def whiten_each(const double[:, :, ::1] covariances):
         for i in range(d):
             for j in range(d):
                 whiteners[c, i, j] = work[d + i, j] if j <= i else 0
+        PyErr_CheckSignals()
     return result

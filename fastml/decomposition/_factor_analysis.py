@@ -50,7 +50,7 @@ class FactorAnalysis(LowRankModel, IterativeEstimator):
     copy : bool, default=True
         Has no effect: X is never written to.
     max_iter : int, default=1000
-        Most iterations from each start.
+        Most iterations. Other starts are tried only if the first converges in fewer.
     noise_variance_init : array-like of shape (n_features,), default=None
         The one start. By default several are tried.
     svd_method : {"randomized", "lapack"}, default="randomized"
@@ -78,7 +78,8 @@ class FactorAnalysis(LowRankModel, IterativeEstimator):
     posterior_covariance_ : ndarray of shape (n_components, n_components)
         The covariance of the factors given any one row.
     loglike_ : list of float
-        The log-likelihood, summed over rows, at each iteration from the best start.
+        The log-likelihood, summed over rows, at each iteration. It jumps where another start led
+        to a higher maximum.
     loss_curve_ : list of float
         The same, negated and per row.
     n_iter_ : int

@@ -21,7 +21,7 @@ from fastml._typing import Array
 # component has collapsed.
 WITHIN_SHARE = 1e-6
 TOTAL_SHARE = 1e-18
-FEW_COLUMNS = 128  # with more, LAPACK's blocked factorisation is faster
+FEW_COLUMNS = 200  # with more, LAPACK's blocked factorisation is faster
 # Relative ridges for a covariance that rounding has left indefinite despite its floor.
 RESCUE_RIDGES = 1e-12, 1e-9, 1e-6
 

@@ -150,5 +150,4 @@ def _random_moments(block: Block, kind: Scatter, k: int, seed: int) -> Moments:
             weight, mean, remainder, scatter.sum(0) if kind == "pooled" else scatter, kind
         )
 
-    chunks = (block.select(slice(first, first + step)) for first in range(0, block.n_rows, step))
-    return functools.reduce(operator.add, map(chunk_moments, chunks))
+    return functools.reduce(operator.add, map(chunk_moments, block.chunks(step)))

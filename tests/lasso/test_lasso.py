@@ -18,7 +18,7 @@ from tests.support.shipping import shipping
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
-TALL, WIDE, BOTH = (120, 15), (40, 400), (800, 580)
+TALL, WIDE, BOTH = (120, 15), (40, 400), (900, 650)
 
 
 def make(shape, seed=0, density=0.6):

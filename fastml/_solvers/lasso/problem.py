@@ -21,7 +21,7 @@ from fastml._typing import Array
 
 GAP_PER_TOL = 1e-2  # the default tol of 1e-4 certifies the objective to 1e-6
 # Up to these widths, the whole Gram matrix costs less than the passes of a working set.
-GRAM_WIDTH, TALL_GRAM_WIDTH = 256, 560  # the second is for dense X with no fewer rows than columns
+GRAM_WIDTH, TALL_GRAM_WIDTH = 256, 640  # the second is for dense X with no fewer rows than columns
 PATH_GRAM_WIDTH = 4096  # a path makes a pass per alpha; this Gram matrix takes 128 MB
 GRAM_PER_STORED = 16  # a sweep reads this many of its entries in the time of one sparse value
 APPROACH_ROUNDS = 10

@@ -288,10 +288,11 @@ cdef class _Expectation(DensityJob):
     # its products, and last the log-likelihood.
     cdef intp n_parts, batch, lines, size
     cdef bint full, has_lanes, slow
-    cdef double lanes_above, all_above  # shares of a batch that members must exceed
+    # With over these shares of a batch as members, a component sums in lanes, or along all rows.
+    cdef double lanes_above, all_above
 
     cdef intp lay_out(self, Work* work, char* scratch) noexcept nogil:
-        """Returns the number of bytes used."""
+        """Carve `work` out of `scratch`. Returns the number of bytes that takes."""
         cdef char* free = scratch
         work.panels = <double*>carve(&free, 8 * 3 * self.X.n_cols * self.stride)
         work.shares = <double*>carve(&free, 8 * (self.k + 3) * self.score_stride)
@@ -380,7 +381,7 @@ cdef class _Expectation(DensityJob):
         cdef intp wanted = min(8 * d, <intp>MAX_BATCH) if self.full else 1
         self.batch = round_up(1 if self.has_lanes else min(wanted, self.X.n_rows), self.height)
         self.score_stride = self.batch + 8
-        # Cycles for each row.
+        # Cycles a row: to pick it out, to sum it in a lane, and to sum along it.
         cdef double picking = 1.5, in_lanes, along = max(width / DOUBLE_LANES, 4)
         if self.full:
             in_lanes = 0.6 * (d + 2) * (d + 1) / 2 / DOUBLE_LANES
@@ -410,6 +411,7 @@ def expect(X, weights, gaussians, centres, bint full):
     job.n_parts = count_parts(n, work, job.size * (1.0 if job.has_lanes else 0.25))
     job.n_parts = min(job.n_parts, max(<intp>FEW_PARTS, n // PART_ROWS))
 
+    # The parts' summaries, which start on a cache line, and then the padded centres.
     memory = np.empty((1, k * width + job.n_parts * job.size + 8))
     cdef double* base = <double*>as_matrix(memory).data
     job.summaries = <double*>round_up(<intp>base, 64)
@@ -425,7 +427,7 @@ def expect(X, weights, gaussians, centres, bint full):
 
     for i in range(1, job.n_parts):
         add_multiple(job.summaries, 1, job.summaries + i * job.size, job.size)
-    i = job.summaries - base
-    summary = memory[0, i : i + job.size - width].reshape(k, job.lines, width)
+    cdef intp skipped = job.summaries - base
+    summary = memory[0, skipped : skipped + job.size - width].reshape(k, job.lines, width)
     products = summary[:, 2:, :d] if full else summary[:, 2, :d]
     return job.summaries[job.size - width], summary[:, 0, 0], summary[:, 1, :d], products

@@ -271,3 +271,11 @@ def test_an_outlier_leaves_the_likelihood_no_lower_than_scikit_learns(seed):
     X[0] *= 1e4
     theirs = decomposition.FactorAnalysis(k, max_iter=40).fit(X)
     assert FactorAnalysis(k).fit(X).score(X) > theirs.score(X) - 1e-3
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_wide_data_with_an_outlier_in_two_columns(seed):
+    X = factors(20, 40, 4, seed)
+    X[0, :2] += 1e4
+    theirs = decomposition.FactorAnalysis(2).fit(X)
+    assert FactorAnalysis(2).fit(X).score(X) > theirs.score(X) - 1e-3

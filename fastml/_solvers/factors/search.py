@@ -1,7 +1,7 @@
 """The best of the likelihood's local maxima.
 
 There are often several, unless the data clearly holds just k factors. So a first climb is followed
-by quick ones from random starts. All of it is in standard units, and none depends on the columns'.
+by quick ones from random starts. None of them depends on the columns' units.
 """
 
 import math
@@ -43,7 +43,7 @@ SMALLEST_START = 1e-3
 SAME_NOISE = 0.05
 SCALE_ROUNDS = 3
 
-Rule = Callable[[int, int, int], bool]
+Rule = Callable[[int, int, int], bool]  # whether so many steps, starts and meetings are enough
 
 
 class Run(NamedTuple):

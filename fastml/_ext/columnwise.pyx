@@ -173,7 +173,7 @@ cdef class _Copy(Job):
         self.height = max(TASK_VALUES * self.X.n_rows // max(X.size, 1), 1)
         self.run(ceil_div(self.X.n_rows, self.height), 0 if self.in_order else X.size)
         if self.infinite:
-            require_finite(X, allow_nan=True)
+            require_finite(np.full((1, 1), np.inf))  # X itself may have been overwritten
         return out
 
 

@@ -146,6 +146,15 @@ def test_a_frame_keeps_its_type_and_names(rng, library, dtype):
     np.testing.assert_array_equal(kept.to_numpy(), X[:, ::2], strict=True)
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_infinity_is_found_in_a_dropped_column_of_a_frame(library):
+    frame = pytest.importorskip(library).DataFrame
+    varying = {"b": [1.0, 2.0], "c": [3.0, 4.0]}
+    model = VarianceThreshold().fit(frame({"a": [1.0, 1.0]} | varying))
+    with pytest.raises(ValueError, match="infinity"):
+        model.transform(frame({"a": [np.inf, 1.0]} | varying))
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("place", [(0, 0), (36, 0), (0, 1), (36, 2)])
 def test_infinity_is_found_in_any_column(rng, order, place):

@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import numpy as np
@@ -258,6 +259,8 @@ def test_verbose_draws_a_bar(capsys):
 def test_an_interrupted_fit_leaves_the_earlier_model(n_classes, rng):
     model = SVC(C=1e4).fit(*XOR)
     X, y = rng.normal(size=(50_000, 8)), rng.integers(n_classes, size=50_000)
+    # A process that a shell starts in the background inherits no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)

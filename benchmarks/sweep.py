@@ -82,7 +82,10 @@ SUBJECTS = [
     Subject("linear_model.RidgeCV", lambda n, d, k: 3 * gram(n, d, 1), sparse=False),
     Subject("linear_model.Lasso", lambda n, d, k: iterative(n, d, 0), params={"alpha": 0.03}),
     Subject("linear_model.ElasticNetCV", lambda n, d, k: 100 * gram(n, d, 1), params={"eps": 0.01}),
+    Subject("linear_model.ElasticNet", lambda n, d, k: iterative(n, d, 0), params={"alpha": 0.03}),
+    Subject("linear_model.LassoCV", lambda n, d, k: 100 * gram(n, d, 1), params={"eps": 0.01}),
     Subject("linear_model.LogisticRegression", iterative),
+    Subject("linear_model.LogisticRegressionCV", lambda n, d, k: 30 * iterative(n, d, k)),
     Subject("linear_model.SGDClassifier", iterative),
     Subject("linear_model.SGDRegressor", lambda n, d, k: iterative(n, d, 0)),
     Subject("svm.LinearSVC", iterative),
@@ -91,6 +94,7 @@ SUBJECTS = [
     Subject("svm.SVR", lambda n, d, k: 3 * pairwise(n, d, k)),
     Subject("neighbors.KNeighborsClassifier", lambda n, d, k: pairwise(n, d, k) / 10),
     Subject("neighbors.KNeighborsRegressor", lambda n, d, k: pairwise(n, d, k) / 10),
+    Subject("neighbors.NearestNeighbors", lambda n, d, k: pairwise(n, d, k) / 10),
     Subject("cluster.KMeans", lambda n, d, k: iterative(n, d, k / 10), "n_clusters"),
     Subject("cluster.MiniBatchKMeans", lambda n, d, k: iterative(n, d, k / 10), "n_clusters"),
     Subject(
@@ -224,6 +228,8 @@ def main(arguments=None):
                 print(subject.name, about, file=sys.stderr, flush=True)
                 results += run_cell(subject, about, *data, options.peers)
 
+    if not results:
+        parser.error("No estimator matches those names, or no cell fits the time limit.")
     print(f"{'fastest':>8} {'sklearn':>8} {'fastml ms':>10}")
     for fastest, reference, seconds, words in sorted(results):
         print(f"{fastest:7.1f}x {reference:7.1f}x {1e3 * seconds:10.3f}  {words}")

@@ -30,7 +30,6 @@ cdef class CenterJob(Job):
 # Pointers into arrays that the caller keeps alive. data_of checks only that they are contiguous.
 cdef void* data_of(object array) except? NULL
 cdef const int* as_labels(object labels, intp n_rows, intp k) except? NULL
-cdef const double* as_weights(object weight, intp n_rows) except? NULL  # NULL for None
 
 # The sum of task(context, j) over k centres of d values, in order, on threads where they are large.
 ctypedef double (*CenterTask)(void* context, intp j) noexcept nogil

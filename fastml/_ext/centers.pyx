@@ -6,7 +6,7 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport isfinite
 from libc.string cimport memcpy, memset
 
-from .matrix cimport as_matrix, load_panel, stored_value, values_per_row
+from .matrix cimport as_matrix, as_values, load_panel, stored_value, values_per_row
 from .simd cimport (
     DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, lane_sum, lanes_less, load, load_first, lowest_bit,
     muladd, round_up, splat, store, store_first, store_narrow, vsqrt,
@@ -50,15 +50,6 @@ cdef const int* as_labels(object labels, intp n_rows, intp k) except? NULL:
     if view.shape[0] != n_rows or highest >= k:
         raise ValueError(f"Expected {n_rows} labels between 0 and {k - 1}.")
     return values
-
-
-cdef const double* as_weights(object weight, intp n_rows) except? NULL:
-    if weight is None:
-        return NULL
-    cdef const double[::1] view = weight
-    if view.shape[0] != n_rows:
-        raise ValueError(f"Expected {n_rows} weights, got {view.shape[0]}.")
-    return &view[0]
 
 
 cdef double squared_length(const double* a, intp d) noexcept nogil:
@@ -234,7 +225,7 @@ cdef class _OwnDistances(CenterJob):
         self.set_centers(centers)
         cdef intp part, n = self.X.n_rows
         cdef double total = 0, work = values_per_row(&self.X) + 8
-        self.labels, self.weight = as_labels(labels, n, self.k), as_weights(weight, n)
+        self.labels, self.weight = as_labels(labels, n, self.k), as_values(weight, n)
         self.n_parts = count_parts(n, work, 0)
         self.totals = <double*>self.reserve(self.n_parts * sizeof(double))
         cdef intp values_per_batch = batch_rows(self) * (1 + (0 if self.X.sparse else self.stride))

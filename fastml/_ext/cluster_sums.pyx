@@ -7,11 +7,11 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from .centers cimport (
-    CenterJob, as_labels, as_weights, batch_bytes, batch_rows, data_of,
+    CenterJob, as_labels, batch_bytes, batch_rows, data_of,
     list_clear_bits, prefetch_rows, read_rows, sum_over_centers,
 )
 from .distance cimport squared_distance
-from .matrix cimport Matrix, as_matrix, stored_value, value_bytes, values_per_row
+from .matrix cimport Matrix, as_matrix, as_values, stored_value, value_bytes, values_per_row
 from .simd cimport (
     DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, keep_first, lane_max, lane_sum,
     lanes_equal, load, load_first, muladd, prefetch, round_up, splat, store, store_first, vabs,
@@ -88,7 +88,7 @@ cdef class ClusterSums(CenterJob):
 
     def __init__(self, X, weight, intp k):
         self.bind(X, k)
-        self.weight_object, self.weight = weight, as_weights(weight, self.X.n_rows)
+        self.weight_object, self.weight = weight, as_values(weight, self.X.n_rows)
         self.width = round_up(self.d, DOUBLE_LANES)
         self.tally_size = 2 * self.width + TALLY_EXTRAS
         cdef char* memory = <char*>self.reserve(8 * k * self.tally_size + 4 * self.X.n_rows + 64)
@@ -307,7 +307,7 @@ def recenter(sums, weights, centers, bint on_sphere):
     cdef Matrix shape = as_matrix(centers)
     _check_shapes(as_matrix(sums), shape, len(weights))
     cdef Recentering job = Recentering(
-        <double*>data_of(sums), as_weights(weights, shape.n_rows), <const double*>data_of(centers),
+        <double*>data_of(sums), as_values(weights, shape.n_rows), <const double*>data_of(centers),
         shape.n_cols, on_sphere,
     )
     return sum_over_centers(_recenter, &job, shape.n_rows, shape.n_cols)
@@ -402,13 +402,13 @@ def absorb(X, weight, labels, centers, counts):
     job.bind(X, len(centers))
     job.set_centers(centers)
     cdef intp i, n = job.X.n_rows
-    job.labels, job.weight = as_labels(labels, n, job.k), as_weights(weight, n)
+    job.labels, job.weight = as_labels(labels, n, job.k), as_values(weight, n)
     totals, moved = counts.copy(), empty((job.k, job.d))
-    cdef double* total = <double*>as_weights(totals, job.k)
+    cdef double* total = <double*>as_values(totals, job.k)
     job.totals, job.moved = total, <double*>data_of(moved)
     for i in range(n):
         total[job.labels[i]] += job.weight[i] if job.weight else 1
-    job.before = as_weights(counts, job.k)
+    job.before = as_values(counts, job.k)
     sum_over_centers(_dilute, <void*>job, job.k, job.d)
     job.run(ceil_div(n, batch_rows(job)), 0, batch_bytes(job, batch_rows(job)))  # on one thread
     job.overflowed = not isfinite(job.inertia)

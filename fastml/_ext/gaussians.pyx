@@ -11,7 +11,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from .links cimport ARGMAX, IDENTITY, LOG_SUM_EXP, Link, apply_link, as_link, write_rows
-from .matrix cimport as_matrix, load_panel, load_rows, stored_value, value_bytes
+from .matrix cimport as_matrix, load_panel, load_rows, value_bytes
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, load, load_first, muladd, prefetch, round_up,
     splat, store, sum_each, vmax,
@@ -34,7 +34,6 @@ cdef enum:
     BLOCK_VALUES = 4096
     MIN_HEIGHT = 32
     MAX_HEIGHT = 256
-    SHORT_ROW = DOUBLE_LANES // 2  # single values move faster than a half-empty square turns
     LONG_ROW = 2 * DOUBLE_LANES  # for few Gaussians, adding up lanes costs less than a panel
 
 
@@ -257,26 +256,6 @@ cdef inline inlined _score_along_rows(
             _score_row_tile(job, 2, first, by_column, &rows[i], &upcoming, n_bytes, scores + i)
 
 
-cdef bint _fill_panel(
-    const Matrix* X, intp start, intp count, double* panel, intp stride
-) noexcept nogil:
-    """Returns whether every value was finite."""
-    if X.n_cols > SHORT_ROW or X.col_stride != 1 or X.row_stride == 1:
-        return load_panel(X, NULL, start, count, NULL, NULL, panel, stride)
-    cdef Matrix rows = X[0]
-    cdef Vec[double] values, poison = splat(0.0)
-    cdef intp i, j
-    for j in range(rows.n_cols):
-        for i in range(count):
-            panel[j * stride + i] = stored_value(&rows, (start + i) * rows.row_stride + j)
-        store(panel + j * stride + count, splat(0.0))
-    for j in range(rows.n_cols):
-        for i from 0 <= i < count by DOUBLE_LANES:
-            values = load(panel + j * stride + i)
-            poison = poison | (values - values)
-    return not any_nan(poison)
-
-
 cdef class DensityJob(Job):
     cdef const double* hold(self, values, tuple shape, str name) except NULL:
         values = ascontiguousarray(values, FLOAT64)
@@ -321,7 +300,7 @@ cdef class DensityJob(Job):
             else:
                 _score_along_rows(self, False, start, count, panels, scores)
             return
-        if not _fill_panel(&self.X, start, count, panels, self.stride):
+        if not load_panel(&self.X, NULL, start, count, NULL, NULL, panels, self.stride):
             self.non_finite = True
         for i from round_up(count, DOUBLE_LANES) <= i < round_up(count, STRIP) by DOUBLE_LANES:
             for j in range(d):  # leftovers may be subnormal, which is slow

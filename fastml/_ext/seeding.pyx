@@ -9,9 +9,11 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from .centers cimport CenterJob, as_weights, batch_bytes, data_of, read_rows
+from .centers cimport CenterJob, batch_bytes, data_of, read_rows
 from .distance cimport squared_distance
-from .matrix cimport Matrix, column_range, load_panel, load_rows, stored_value, values_per_row
+from .matrix cimport (
+    Matrix, as_values, column_range, load_panel, load_rows, stored_value, values_per_row,
+)
 from .rng cimport next_uniform
 from .simd cimport (
     DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, inlined, intp, lane_sum, lanes_less, load, load_wide,
@@ -314,7 +316,7 @@ def plus_plus(X, weight, intp k, intp n_trials, uint64_t seed, intp max_bytes=0)
     job.bind(X, k)
     if not 0 < n_trials < 1 << 16:
         raise ValueError(f"There must be between 1 and 65535 trials; got {n_trials}.")
-    job.weight = as_weights(weight, job.X.n_rows)
+    job.weight = as_values(weight, job.X.n_rows)
     job.allocate(round_up(n_trials + 1, 8), max_bytes)
     cdef double work = CHUNK_ROWS * (values_per_row(&job.X) + 2) * (1 + job.n_slots / 8.0)
     job.chunks_per_task = <intp>min(4e5 / work, job.n_chunks / 2.0) + 1

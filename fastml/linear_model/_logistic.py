@@ -9,6 +9,7 @@ from scipy.special import xlogy
 from fastml._base import fitting
 from fastml._data.features import FLOAT32
 from fastml._data.rows import Rows
+from fastml._data.sparse import dense_if_faster
 from fastml._data.targets import with_class_weight
 from fastml._iterative import IterativeEstimator
 from fastml._linear import SoftmaxClassifier, SparsifiableMixin
@@ -233,7 +234,7 @@ class LogisticRegression(LogisticModel):
         """
         state = self.__dict__
         start = self._checked_weights() if self.warm_start and "coef_" in state else None
-        rows = self._with_class_weight(self._labelled_rows(X, y, sample_weight))
+        rows = self._with_class_weight(dense_if_faster(self._labelled_rows(X, y, sample_weight)))
         validation = self._validation_rows(X_val, y_val)
         if validation is not None and self.solver != "gd":
             raise ValueError("X_val and y_val are only used with solver='gd'.")

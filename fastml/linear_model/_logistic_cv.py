@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from fastml._base import fitting
 from fastml._data.rows import Block, MemoryRows, Rows, stack
+from fastml._data.sparse import dense_if_faster
 from fastml._data.targets import as_floats
 from fastml._ext.products import project
 from fastml._params import ARRAY_LIKE, BOOLEAN, CALLABLE, CV, NONE, instance_of, integer, one_of
@@ -179,7 +180,7 @@ class LogisticRegressionCV(LogisticModel):
             The fitted estimator.
         """
         self.Cs_, self.l1_ratios_ = self._grid()
-        plain = self._labelled_rows(X, y, sample_weight)
+        plain = dense_if_faster(self._labelled_rows(X, y, sample_weight))
         rows = self._with_class_weight(plain)
         split_params, score_params = self._route(_at_hand(plain).weight, params)
         block = _at_hand(rows)

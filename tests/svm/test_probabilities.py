@@ -72,6 +72,7 @@ def test_two_classes_get_the_probabilities_of_calibrated_classifier_cv(weight):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_many_classes_are_calibrated_as_well_as_by_libsvm(monkeypatch):
     monkeypatch.setattr("fastml._solvers.kernel_svm.decision.CHUNK_VALUES", 10_000)
+    monkeypatch.setattr("fastml.svm._calibration.CHUNK_VALUES", 2000)
     X, y = load_digits(return_X_y=True)
     ours, theirs = (
         kind(probability=True, random_state=0).fit(X[::4], y[::4]) for kind in (SVC, svm.SVC)

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastml._data.rows import Block, Rows
+from fastml._data.sparse import densified
 from fastml._solvers.blas import factor_threads, serial_blas
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, about_centre
 from fastml._solvers.least_squares.dual import RowGram, form_row_gram, solve_dual
@@ -64,7 +65,7 @@ class LeastSquares:
         n, d = rows.n_rows, rows.n_features
         self.work = n * (d + n_targets) * min(n, d + n_targets)
         if rows.is_sparse and self.work <= SMALL_WORK:
-            rows = rows.derive(_densified)
+            rows = rows.derive(densified)
         self.rows, self.n_targets, self.centred = rows, n_targets, centred
         self.is_wide, self.resumable = n <= d, resumable
 
@@ -303,10 +304,6 @@ def _joined(parts: list[Solution], groups: list[Array]) -> Solution:
     intercept = np.concatenate([part.intercept for part in parts])[order]
     n_iter = max(part.n_iter for part in parts)
     return parts[0].without_factor()._replace(coef=coef, intercept=intercept, n_iter=n_iter)
-
-
-def _densified(block: Block) -> Block:
-    return Block(block.X.toarray(), block.y, block.weight, block.start)
 
 
 def _with_targets(block: Block, targets: Array) -> Block:

@@ -4,13 +4,7 @@ import math
 
 import scipy.sparse as sp
 
-from fastml._solvers.linear_svm.design import (
-    DENSE_ENOUGH,
-    MAX_FACTORED,
-    SMALL_COPY,
-    SMALL_STEP,
-    step_work,
-)
+from fastml._solvers.linear_svm.design import MAX_FACTORED, SMALL_STEP, step_work
 from fastml._solvers.linear_svm.working_set import working_set_size
 from fastml._typing import Matrix
 
@@ -23,14 +17,7 @@ GRAM_PRODUCT, FACTOR_PRODUCT = 0.007, 0.008
 MOST_SHARED = 8  # scores among which a step's threads are reckoned to be shared out
 WHOLE_ROWS = 4  # times a working set's rows cost as much as its rounds and its sample
 NARROW = 200  # columns, up to which a Hessian is cheap
-TINY_COPY = 1 << 13  # values, which take less time than a call to SciPy
 MAX_ROTATED_COPY = 1 << 25  # values, once sparse rows are made dense
-
-
-def is_better_dense(X: Matrix) -> bool:
-    """Whether sparse X is so small, or so full, that every method is faster on a dense copy."""
-    n, d = X.shape
-    return sp.issparse(X) and n * d <= min(SMALL_COPY, TINY_COPY + (X.nnz + n) / DENSE_ENOUGH)
 
 
 def epoch_time(X: Matrix) -> float:

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastml._data.rows import Block
+from fastml._data.sparse import DENSE_ENOUGH, SMALL_COPY, narrowed
 from fastml._ext.barrier_system import SmallSystem, System, padded_rows
 from fastml._ext.cholesky import Cholesky
 from fastml._ext.column_moments import extremes
@@ -18,8 +19,6 @@ from fastml._solvers.moments import block_moments
 from fastml._typing import Array, Matrix
 
 MAX_FACTORED = 4000  # columns; beyond, a factorisation takes seconds and 128 MB
-SMALL_COPY = 1 << 22  # values, below which sparse rows are made dense
-DENSE_ENOUGH = 0.25  # share of stored values from which dense arithmetic is faster
 SMALL_STEP = 4e7  # multiply-adds, below which threads would not pay within a step
 CG_ACCURACY = 1e-6
 MAX_CG_STEPS = 2000
@@ -125,13 +124,6 @@ def used_columns(X: Matrix) -> Array:
     if not sp.issparse(X):
         return np.arange(X.shape[1])
     return np.flatnonzero(np.bincount(X.indices)) if X.nnz else np.arange(1)
-
-
-def narrowed(X: Matrix, columns: Array) -> Matrix:
-    """Sparse X on its `used_columns`. It shares X's values."""
-    places = np.zeros(X.shape[1], X.indices.dtype)
-    places[columns] = np.arange(len(columns))
-    return sp.csr_array((X.data, places[X.indices], X.indptr), (X.shape[0], len(columns)))
 
 
 def _cholesky_solver(matrix: Array, ridge: Array) -> Solve:

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastml._data.rows import Block, MemoryRows, Rows
+from fastml._data.rows import Block, Rows
+from fastml._data.sparse import dense_if_faster
 from fastml._ext.checks import require_finite
 from fastml._solvers.blas import serial_blas
-from fastml._solvers.linear_svm.costs import NARROW, is_better_dense
+from fastml._solvers.linear_svm.costs import NARROW
 from fastml._solvers.linear_svm.design import MAX_FACTORED, SMALL_STEP, step_work
 from fastml._solvers.linear_svm.repeats import merge_repeats
 from fastml._solvers.linear_svm.run import Run
@@ -51,11 +52,8 @@ def fit_linear_svm(
     if squared and not rows.in_memory:
         return newton(rows, n_scores=n_scores, max_iter=max_iter, progress=progress)
 
-    start = None
+    start, rows = None, dense_if_faster(rows)
     block = rows.local(f"The {objective.loss.name} loss", f"Use 'squared_{objective.loss.name}'")
-    if is_better_dense(block.X):
-        block = Block(block.X.toarray(), block.y, block.weight)
-        rows = MemoryRows(block)
     if squared and _suits_newton(block, objective, n_scores):
         patience = _Patience(progress)
         start = newton(rows, n_scores=n_scores, max_iter=max_iter, progress=patience)

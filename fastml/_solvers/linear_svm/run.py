@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._data.rows import Block, MemoryRows
+from fastml._data.sparse import narrowed
 from fastml._ext.checks import require_finite
 from fastml._ext.dual import DualDescent
 from fastml._solvers.linear_svm.columns import improve_by_columns, takes_all_columns
@@ -20,7 +21,7 @@ from fastml._solvers.linear_svm.costs import (
     rotation_time,
     suits_side_by_side,
 )
-from fastml._solvers.linear_svm.design import MAX_FACTORED, narrowed, used_columns
+from fastml._solvers.linear_svm.design import MAX_FACTORED, used_columns
 from fastml._solvers.linear_svm.interior import interior_points
 from fastml._solvers.linear_svm.problem import Problem, Solution, class_hinges, tube_hinges
 from fastml._solvers.linear_svm.row_space import Restore, rotate

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastml._data.rows import Block
+from fastml._data.sparse import narrowed
 from fastml._ext.epochs import Epochs
 from fastml._solvers.objective import LinearFit
 from fastml._solvers.progress import Progress, warn_unconverged
@@ -92,7 +92,7 @@ class Descent:
         self.n_features = X.shape[1]
         self.used = _used_columns(X) if start.coef is None and stopping.max_iter > 1 else None
         if self.used is not None:
-            X, scaling = _renumbered(X, self.used), scaling.select(self.used)
+            X, scaling = narrowed(X, self.used), scaling.select(self.used)
         self.kernel = Epochs(X, y, weight, picks, scaling, loss, rule, stopping, start, seed)
 
     def run(
@@ -152,14 +152,6 @@ def _used_columns(X: Matrix) -> Array | None:
     firsts = np.full(X.shape[1], X.nnz, np.int32)
     np.minimum.at(firsts, X.indices, positions)
     return X.indices[firsts.take(X.indices) == positions]
-
-
-def _renumbered(X: Matrix, columns: Array) -> Matrix:
-    """X[:, columns]. A row's values keep their order, so its indices do not ascend."""
-    places = np.empty(X.shape[1], np.int32)
-    places[columns] = np.arange(len(columns))
-    parts = X.data, places.take(X.indices), X.indptr
-    return sp.csr_array(parts, shape=(X.shape[0], len(columns)))
 
 
 def weighted_picks(block: Block) -> Array:

@@ -13,7 +13,7 @@ from fastml._typing import Array
 
 # For one alpha after another, until one is unsafe: the inverse of the rows' products plus alpha
 # times some columns, and that inverse's diagonal.
-Inverses = Iterator[tuple[Array, Array]]
+Solutions = Iterator[tuple[Array, Array]]
 
 
 def errors_from_rows(block: Block, gram: RowGram, alphas: Array, sparse: bool) -> Array | None:
@@ -33,7 +33,7 @@ def errors_from_rows(block: Block, gram: RowGram, alphas: Array, sparse: bool) -
     return errors
 
 
-def _collect_errors(gram: RowGram, inverses: Inverses, n_alphas: int) -> Array | None:
+def _collect_errors(gram: RowGram, inverses: Solutions, n_alphas: int) -> Array | None:
     """Bring the heavy columns into each inverse, and divide."""
     errors, n_heavy = [], gram.heavy.shape[1]
     for solved, diagonal in inverses:
@@ -50,7 +50,7 @@ def _collect_errors(gram: RowGram, inverses: Inverses, n_alphas: int) -> Array |
     return np.stack(errors, axis=-1) if len(errors) == n_alphas else None
 
 
-def _by_inversion(gram: RowGram, right: Array, alphas: Array) -> Inverses:
+def _by_inversion(gram: RowGram, right: Array, alphas: Array) -> Solutions:
     lift = gram.products.diagonal().mean()
     lifted = gram.lifted(lift)
     for alpha in alphas:
@@ -63,7 +63,7 @@ def _by_inversion(gram: RowGram, right: Array, alphas: Array) -> Inverses:
         yield solved, (diagonal - gram.null**2 / (lift + alpha))[:, 0]
 
 
-def _by_eigenvectors(gram: RowGram, right: Array, alphas: Array, insist: bool) -> Inverses:
+def _by_eigenvectors(gram: RowGram, right: Array, alphas: Array, insist: bool) -> Solutions:
     """The eigenvectors, which are rows of U, span everything."""
     trace = gram.products.trace()
     squares, U = top_eigenpairs(gram.lifted(2 * trace + alphas.min()), len(right))

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fastml._data.rows import Block, Rows, stack
+from fastml._ext.columns import take_columns
 from fastml._typing import Array, Matrix
 
 Ranked: TypeAlias = tuple[Array, Array]  # distinct positive scores, descending, and their rows
@@ -83,9 +84,11 @@ class Sampler:
 
 def _gather(X: Matrix, picks: Array) -> Matrix:
     """X[picks], read in the order in which X is stored."""
-    if isinstance(X, np.ndarray) and X.flags.forc:
-        return X.take(picks, axis=0) if X.flags.c_contiguous else X.T.take(picks, axis=1).T
-    return X[picks]
+    if not isinstance(X, np.ndarray) or not (X.flags.forc and len(picks)):
+        return X[picks]
+    if X.flags.c_contiguous:
+        return X.take(picks, axis=0)
+    return take_columns(X.T, picks).astype(X.dtype, copy=False)
 
 
 def _rows_at_indices(block: Block, indices: Array) -> list[Matrix]:

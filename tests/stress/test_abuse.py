@@ -55,6 +55,7 @@ def test_fits_leak_nothing(name, request):
         for _ in range(count):
             outputs(make(name).fit(X.copy(), y.copy()), X.copy())
         gc.collect()
+        sys._clear_type_cache()  # it keeps thousands of attribute names alive
         return tracemalloc.get_traced_memory()[0]
 
     held_after(2)
@@ -64,7 +65,7 @@ def test_fits_leak_nothing(name, request):
         growth = held_after(n_fits) - before
     finally:
         tracemalloc.stop()
-    assert growth < 16_000  # caches settle below this; one leaked X per fit passes it
+    assert growth < 16_000  # one leaked X in each fit passes this
 
 
 def test_search_workers_share_the_cores():

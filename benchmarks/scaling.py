@@ -4,7 +4,7 @@ import argparse
 import tracemalloc
 import warnings
 
-from benchmarks.sweep import SUBJECTS, generate, make
+from benchmarks.grid import SUBJECTS, generate
 from benchmarks.timing import median_seconds
 
 N_COLUMNS, N_GROUPS = 50, 4
@@ -14,7 +14,7 @@ KERNEL_MACHINES, KERNEL_SHARE = ("svm.SVC", "svm.SVR"), 1 / 20  # their work is 
 def measure(subject, n_rows):
     """Seconds, and peak bytes over X's."""
     X, y = generate(subject, n_rows, N_COLUMNS, N_GROUPS, sparse=False)
-    model = make("fastml", subject, N_GROUPS)
+    model = subject.make("fastml", N_GROUPS)
     tracemalloc.start()
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]

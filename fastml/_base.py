@@ -11,8 +11,8 @@ from sklearn.utils import Tags
 
 from fastml._data.features import estimator_features
 from fastml._data.ingest import is_lazy, labelled_rows, plain_rows, regression_rows
-from fastml._data.rows import Block, Rows, stack
-from fastml._data.slices import needs_slicing, slices
+from fastml._data.rows import Rows
+from fastml._data.slices import apply_in_slices, converts_in_slices
 from fastml._data.targets import as_column, encode_labels
 from fastml._params import Rule
 from fastml._typing import Array, Data, Matrix
@@ -64,9 +64,8 @@ def rowwise(method: Method) -> Method:
             from fastml._data.dask_input import apply_lazily
 
             return apply_lazily(self, method.__name__, X, args, kwargs)
-        if type(X) is not np.ndarray and needs_slicing(X):
-            parts = slices(Block(np.asarray(X)))
-            return stack([method(self, part.X, *args, **kwargs) for part in parts])
+        if converts_in_slices(X):
+            return apply_in_slices(lambda part: method(self, part, *args, **kwargs), X)
         return method(self, X, *args, **kwargs)
 
     return cast(Method, eager_or_lazy)

@@ -1,6 +1,7 @@
-"""Rows that are too many to convert at once, so that each pass converts a slice at a time."""
+"""Rows that must be converted to floats, and are so many that it is done a slice at a time."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,20 +15,35 @@ from fastml._typing import Array, Data
 
 COPY_SHARE = 0.2  # of memory: a larger copy of rows that are mapped from a file is never made
 SLICE_VALUES = 2**21
+FEWEST_SLICES = 2
 
 
 def is_too_large_to_copy(n_bytes: int) -> bool:
     return n_bytes > COPY_SHARE * total_memory()
 
 
-def needs_slicing(X: Data) -> bool:
-    """Whether X is a large memory map that kernels cannot read in place, such as one of bytes."""
+def converts_in_slices(X: Data) -> bool:
+    """Whether X is an array of several slices that kernels cannot read in place, such as bytes."""
     return (
-        isinstance(X, np.memmap)
+        type(X) in (np.ndarray, np.memmap)
+        and X.size > FEWEST_SLICES * SLICE_VALUES
         and X.ndim == 2
         and X.dtype not in (FLOAT32, FLOAT64)
-        and is_too_large_to_copy(8 * X.size)
     )
+
+
+def needs_slicing(X: Data) -> bool:
+    """Whether X is such an array, mapped from a file, and too large to convert at once."""
+    return type(X) is np.memmap and converts_in_slices(X) and is_too_large_to_copy(8 * X.size)
+
+
+def apply_in_slices(method: Callable[[Array], Any], X: Array) -> Any:
+    """``method(X)``, for one that treats each row alone. A converted slice stays in cache."""
+    must_slice, X = needs_slicing(X), np.asarray(X)
+    # Joining wide results would cost more than the slices save.
+    if not must_slice and not _is_narrow(method(X[:1]), X.shape[1]):
+        return method(X)
+    return _joined((method(part.X) for part in slices(Block(X))), len(X))
 
 
 def slices(block: Block) -> Iterator[Block]:
@@ -52,7 +68,7 @@ class SlicedRows(Rows):
         return functools.reduce(merge, (summarise(part, *args) for part in self._slices()))
 
     def map(self, compute: Callable[..., Array], *args: Any) -> Array:
-        return stack([compute(part, *args) for part in self._slices()])
+        return _joined((compute(part, *args) for part in self._slices()), self.n_rows)
 
     def derive(self, change: Callable[..., Block], *args: Any) -> Rows:
         return SlicedRows(self._block, lambda part: change(self._change(part), *args))
@@ -68,3 +84,20 @@ class SlicedRows(Rows):
 
     def _slices(self) -> Iterator[Block]:
         return map(self._change, slices(self._block))
+
+
+def _is_narrow(result: Any, n_features: int) -> bool:
+    return type(result) is np.ndarray and 2 * result.size <= n_features
+
+
+def _joined(parts: Iterator[Any], n_rows: int) -> Any:
+    """`stack`, without holding arrays twice."""
+    first = next(parts)
+    if type(first) is not np.ndarray:
+        return stack([first, *parts])
+    require_memory(first[:1].nbytes * n_rows, f"A result of {n_rows} rows", "Pass fewer at once.")
+    joined, start = np.empty_like(first, shape=(n_rows, *first.shape[1:])), 0
+    for part in itertools.chain([first], parts):
+        joined[start : start + len(part)] = part
+        start += len(part)
+    return joined

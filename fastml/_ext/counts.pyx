@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t
 
 from .links cimport ARGMAX, IDENTITY, Link, apply_link, as_link, write_rows
 from .matrix cimport Matrix, as_matrix, load_rows, values_per_row
+from .moments cimport add_parts
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, intp, lane_min, lanes, load, load_first, load_wide, muladd,
     prefetch, round_up, splat, store, store_narrow, stored, vmax, vmin, where_less,
@@ -78,10 +79,6 @@ cdef class _Scan(Job):
         if not any_sign and _lowest(rows, count * self.stride) < 0:
             self.negative = True
         return rows
-
-
-cdef object _total(tables):
-    return tables[0] if len(tables) == 1 else tables.sum(axis=0)
 
 
 cdef class _FeatureCounts(_Scan):
@@ -165,7 +162,7 @@ def count_features(X, labels, weight, intp n_classes, threshold=None):
         raise ValueError("Counting needs labels, and a threshold that is not negative.")
     job.bind(X, labels, weight, n_classes)
     job.binary, job.threshold = threshold is not None, threshold or 0
-    table = _total(job.scan(X, 2, n_classes * job.stride, 0)).reshape(n_classes, job.stride)
+    table = add_parts(job.scan(X, 2, n_classes * job.stride, 0)).reshape(n_classes, job.stride)
     return np.ascontiguousarray(table[:, :job.X.n_cols])
 
 
@@ -240,7 +237,7 @@ def count_categories(X, labels, weight, intp n_classes, sizes):
         raise ValueError("Counting needs labels.")
     job.bind(np.asarray(X), labels, weight, n_classes)
     job.lay_out(sizes)
-    return _total(job.scan(X, 3, n_classes * job.n_slots, 0)).reshape(n_classes, -1)
+    return add_parts(job.scan(X, 3, n_classes * job.n_slots, 0)).reshape(n_classes, -1)
 
 
 cdef class _CategoryScores(_Lookup):

@@ -1,4 +1,4 @@
-"""Rows that are mapped from a file are not copied, whatever their type."""
+"""Large arrays are not copied, whatever their type: maps in fits, and all in predictions."""
 
 import tracemalloc
 import weakref
@@ -40,6 +40,36 @@ def test_slices_give_the_model_of_the_whole(name, dtype, tmp_path):
     assert_same(got, outputs(model if name in RANDOM_STARTS else make(name).fit(X, y), X), 1e-2)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", NAMES)
+def test_integers_in_memory_give_the_outputs_of_floats(name):
+    X, y = dataset(name, d=8)
+    X = np.floor(4 * X)
+    model = make(name).fit(X, y)
+    with in_slices_of(50):
+        got = outputs(model, X.astype(np.int64))
+    assert_same(got, outputs(model, X), 1e-12)
+
+
+def peak_bytes(call, *args):
+    with in_slices_of(2**16), threadpool_limits(2):
+        tracemalloc.start()
+        call(*args)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return peak
+
+
+def test_predicting_for_bytes_makes_no_copy_in_floats(rng):
+    X = rng.integers(256, size=(50_000, 60), dtype=np.uint8)
+    assert peak_bytes(fastml.Ridge().fit(X[:100], X[:100, 0]).predict, X) < X.nbytes
+
+
+def test_a_transformed_map_is_held_once(rng, tmp_path):
+    X = mapped(rng.integers(256, size=(50_000, 60), dtype=np.uint8), tmp_path)
+    assert peak_bytes(fastml.StandardScaler().fit(X[:100]).transform, X) < 1.2 * 8 * X.size
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("name", [*ONE_PASS, "KMeans"])
 def test_a_fit_allocates_little(name, dtype, rng, tmp_path):
@@ -49,12 +79,7 @@ def test_a_fit_allocates_little(name, dtype, rng, tmp_path):
     )
     model = make(name)
     y = labels if is_classifier(model) else labels + rng.normal(size=len(X))
-    with in_slices_of(2**16), threadpool_limits(2):
-        tracemalloc.start()
-        model.fit(X, y)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert peak < 8 * X.size / 6
+    assert peak_bytes(model.fit, X, y) < 8 * X.size / 6
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -1,10 +1,10 @@
 """The estimators that the sweep times, and the grid of inputs that it draws from."""
 
+import importlib
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import scipy.sparse as sp
 from sklearn.base import is_classifier
 
@@ -18,7 +18,8 @@ STORAGE = {
     "C": np.ascontiguousarray,
     "Fortran": np.asfortranarray,
     "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
-    "polars": pl.DataFrame,
+    # If imported before the sweep forks, its allocator would never reuse memory.
+    "polars": lambda X: importlib.import_module("polars").DataFrame(X),
     "sparse": sp.csr_matrix,
 }
 MOST_BYTES = 2e9

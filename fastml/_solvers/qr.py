@@ -75,15 +75,23 @@ def column_norms(A: Array) -> Array:
     return largest * np.sqrt(np.einsum("ij,ij->j", scaled, scaled))
 
 
+def dense_values(block: Block) -> Array:
+    """A dense float64 copy of [X, y]."""
+    parts = [block.X.toarray() if sp.issparse(block.X) else block.X]
+    if block.y is not None:
+        parts.append(block.y.reshape(block.n_rows, -1))
+    return np.concatenate(parts, axis=1, dtype=np.float64)
+
+
 def _factor_block(block: Block) -> QRFactor:
     Y = None if block.y is None else block.y.reshape(block.n_rows, -1)
     weight = float(block.n_rows if block.weight is None else block.weight.sum())
     heaviest = 0 if block.weight is None else int(block.weight.argmax())
-    shift = _joined(block, slice(heaviest, heaviest + 1))[0]
+    shift = dense_values(block.select(slice(heaviest, heaviest + 1)))[0]
     with np.errstate(invalid="ignore", over="ignore"):
         if block.n_rows < len(shift):  # the centred rows are smaller than their triangle
             shares = np.ones(block.n_rows) if block.weight is None else block.weight
-            R = _joined(block, slice(None))
+            R = dense_values(block)
             R -= shift
             offset = np.einsum("i,ij->j", shares / (weight or 1), R)
             R -= offset
@@ -99,12 +107,3 @@ def _factor_class(block: Block, code: int) -> QRFactor:
     if not members.n_rows:
         return _factor_block(Block(block.X[:1], None, np.zeros(1)))
     return _factor_block(Block(members.X, None, members.weight))
-
-
-def _joined(block: Block, picks: slice) -> Array:
-    """A dense float64 copy of some rows of [X, y]."""
-    X = block.X[picks]
-    parts = [X.toarray() if sp.issparse(X) else X]
-    if block.y is not None:
-        parts.append(block.y.reshape(block.n_rows, -1)[picks])
-    return np.hstack(parts, dtype=np.float64)

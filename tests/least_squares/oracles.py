@@ -1,5 +1,6 @@
 """Least squares in rational arithmetic and by SVD, and data that takes each route."""
 
+from decimal import Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
@@ -18,6 +19,20 @@ def rational_ridge(X, y, alpha=0.0, weight=None):
         system[j] = pivot_row
     solution = system[:, -1].astype(float)
     return solution[:-1], solution[-1]
+
+
+def precise_left_out_errors(X, y, alpha, weight, fit_intercept):
+    """From the inverse of X X' + alpha / weight, in 100 digits. An intercept is a huge column."""
+    X, y, weight = (np.vectorize(Decimal)(part) for part in (X, y, weight))
+    with localcontext(prec=100):
+        products = X @ X.T + np.diag(Decimal(alpha) / weight) + 10**50 * fit_intercept
+        system = np.hstack([products, np.eye(len(X), dtype=object)])
+        for j in range(len(X)):
+            pivot_row = system[j] / system[j, j]
+            system -= np.outer(system[:, j], pivot_row)
+            system[j] = pivot_row
+        inverse = system[:, len(X) :]
+        return (inverse @ y / inverse.diagonal()).astype(float)
 
 
 def svd_ridge(X, y, alpha=0.0, weight=None, fit_intercept=True):

@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupKFold
 
 from fastml import Ridge, RidgeCV
 from fastml._solvers.least_squares.leave_one_out.tall import Spectrum
-from tests.least_squares.oracles import noisy_plane
+from tests.least_squares.oracles import noisy_plane, precise_left_out_errors
 from tests.support.shipping import shipping
 
 ALPHAS = [1e-6, 1.0, 300.0]
@@ -46,6 +46,32 @@ def test_leave_one_out_equals_refitting(rng, n, d, fit_intercept, flaw):
     expected = refitted_errors(X, Y, weight, range(4), fit_intercept=fit_intercept)
     assert_allclose(model.cv_results_[:4], expected, rtol=1e-5)
     assert_allclose(model.best_score_, -model.cv_results_[weight > 0].mean(axis=(0, 1)).min())
+
+
+@pytest.mark.parametrize(("n", "d"), [(30, 25), (30, 29), (20, 40)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("flaw", ["far row", "farther row", "many far rows", "weights", "twins"])
+def test_leverages_near_one_keep_their_digits(rng, n, d, fit_intercept, flaw):
+    (X, y), weight, alphas = noisy_plane(rng, n, d), np.ones(n), [1e-9, 1e-6, 1.0]
+    if flaw == "weights":
+        weight = 10 ** rng.uniform(-4, 4, n)
+    elif flaw == "twins":
+        X[1] = X[0] + 1e-4 * rng.normal(size=d)
+    elif flaw == "many far rows":
+        X[:18] *= 10 ** rng.uniform(0, 5, (18, 1))
+    else:
+        X[3] *= 1e4 if flaw == "far row" else 1e7
+    model = RidgeCV(alphas, fit_intercept=fit_intercept, store_cv_results=True).fit(X, y, weight)
+    for alpha, squares in zip(alphas, model.cv_results_.T):
+        sizes = np.abs(precise_left_out_errors(X, y, alpha, weight, fit_intercept))
+        assert_allclose(np.sqrt(squares / weight), sizes, rtol=2e-6, atol=2e-6 * np.median(sizes))
+
+
+def test_a_far_row_of_wide_sparse_data_equals_refitting(rng):
+    X, Y = noisy_plane(rng, 150, 1500, n_targets=2, density=0.04)
+    X[2] *= 1e7
+    model = RidgeCV(ALPHAS, store_cv_results=True).fit(sp.csr_array(X), Y)
+    assert_allclose(model.cv_results_[1:3], refitted_errors(X, Y, np.ones(150), [1, 2]), rtol=1e-5)
 
 
 def test_shipped_blocks_give_the_same_score(rng):

@@ -3,16 +3,19 @@
 import numpy as np
 
 from fastml._data.rows import Block, add_each
-from fastml._ext.products import project
 from fastml._memory import require_memory
 from fastml._solvers.blas import factor_threads
+from fastml._solvers.least_squares.columns import EPS
+from fastml._solvers.least_squares.factored import Triangular
+from fastml._solvers.least_squares.leave_one_out.held_out import held_out_errors
 from fastml._solvers.least_squares.leave_one_out.tall import Inverses, Spectrum
 from fastml._solvers.least_squares.leave_one_out.wide import errors_from_rows
-from fastml._solvers.least_squares.problem import LeastSquares
+from fastml._solvers.least_squares.problem import SPARSE_QR_WORK, LeastSquares
 from fastml._solvers.least_squares.residuals import chunks
 from fastml._typing import Array
 
-MAX_REFITS = 16  # of rows whose leverage is too near 1, the worst first
+Doubt = tuple[int, Array]  # a row, and for each alpha its denominator over the floor
+Known = dict[int, tuple[Array, Array]]  # for a row: some alphas' indices, and its errors at them
 
 
 def leave_one_out(problem: LeastSquares, alphas: Array, each_row: bool) -> Array:
@@ -50,7 +53,8 @@ def _by_rows(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array
     rows = problem.rows
     if not (problem.is_wide and rows.in_memory) or problem.row_gram is None:
         return None
-    errors = errors_from_rows(problem.block, problem.row_gram, alphas, rows.is_sparse)
+    insist = rows.is_sparse and problem.work > SPARSE_QR_WORK
+    errors = errors_from_rows(problem.block, problem.row_gram, alphas, insist)
     if errors is None:
         return None
     return [errors if each_row else _squared(errors, problem.block.weight)]
@@ -58,33 +62,28 @@ def _by_rows(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array
 
 def _by_spectrum(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array]:
     rows, factor = problem.rows, problem.factor
-    spectrum = Spectrum.of(factor, problem.columns_of(factor), alphas, problem.is_wide)
+    columns, n_rows = problem.columns_of(factor), rows.count_weighted()
+    system = Triangular.of(factor.R, columns, 0, EPS)
+    spectrum = Spectrum.of(system, columns, alphas, n_rows)
     found, doubts = rows.reduce(_block_errors, spectrum, {}, each_row, merge=add_each)
-    if doubts:
-        known = {row: _refit(problem, row, alphas) for _, row in sorted(doubts)[:MAX_REFITS]}
-        found, _ = rows.reduce(_block_errors, spectrum, known, each_row, merge=add_each)
-    return found
-
-
-def _refit(problem: LeastSquares, row: int, alphas: Array) -> Array:
-    """One row's errors, of shape (n_targets, n_alphas), from fits without it."""
-    k, left_out = problem.n_targets, problem.rows.take(np.array([row]))
-    others = LeastSquares(problem.rows.derive(_without_row, row), k, problem.centred)
-    fits = (others.solve(np.full(k, alpha)) for alpha in alphas)
-    return np.vstack(
-        [left_out.y - project(left_out.X, fit.coef.T, fit.intercept) for fit in fits]
-    ).T
-
-
-def _without_row(block: Block, row: int) -> Block:
-    kept = np.arange(block.start, block.start + block.n_rows) != row
-    weight = kept * (1.0 if block.weight is None else block.weight)
-    return Block(block.X, block.y, weight, block.start)
+    if not doubts:
+        return found
+    picks, margins = map(np.array, zip(*doubts))
+    doubted = np.flatnonzero((margins < 1).any(axis=0))
+    groups = [picks]
+    if len(picks) == n_rows:  # a fit needs a row, so the least extreme one takes its turn alone
+        stays = margins.min(axis=1).argmax()
+        groups = [np.delete(picks, stays), picks[[stays]]]
+    known: Known = {}
+    for group in groups:
+        errors = held_out_errors(problem, system.space, group, alphas[doubted])
+        known |= {row: (doubted, own) for row, own in zip(group.tolist(), errors)}
+    return rows.reduce(_block_errors, spectrum, known, each_row, merge=add_each)[0]
 
 
 def _block_errors(
-    block: Block, form: Inverses | Spectrum, known: dict[int, Array], each_row: bool
-) -> tuple[list[Array], list[tuple[float, int]]]:
+    block: Block, form: Inverses | Spectrum, known: Known, each_row: bool
+) -> tuple[list[Array], list[Doubt]]:
     """Each chunk's errors or their squares; and the rows with a denominator under its floor."""
     found, doubts = [], []
     for chunk in chunks(block, form.width):
@@ -92,10 +91,10 @@ def _block_errors(
         with np.errstate(divide="ignore", invalid="ignore"):  # such a row is doubted
             errors /= denominators[:, None]
         for row in known.keys() & range(start, start + len(errors)) if known else ():
-            errors[row - start] = known[row]
+            errors[row - start][:, known[row][0]] = known[row][1]
         if denominators.min() < form.floors.max():
-            margins = (denominators / form.floors).min(axis=1)
-            doubts += [(margins[i], start + i) for i in np.flatnonzero(margins < 1).tolist()]
+            margins = denominators / form.floors
+            doubts += [(start + i, margins[i]) for i in np.flatnonzero(margins.min(axis=1) < 1)]
         found.append(errors if each_row else _squared(errors, chunk.weight))
     return found if each_row else [np.sum(found, axis=0)], doubts
 

@@ -14,13 +14,11 @@ from fastml._solvers.least_squares.cholesky import TRUSTED, Cholesky
 from fastml._solvers.least_squares.columns import EPS, Columns
 from fastml._solvers.least_squares.factored import Triangular
 from fastml._solvers.least_squares.normal import Gram
-from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
 FEW_ALPHAS = 6  # an inverse for each can then be cheaper than the eigenvectors
 RESOLVED = 1e-9  # the least eigenvalue plus alpha, over the trace, that squaring preserves
-FULL_LEVERAGE = 1e-10  # nearer to 1 than this, a leverage is 1 but for rounding
-DOUBTFUL = 1e-9  # nearer than this, as for a far outlier, it has too few digits to divide by
+HIGHEST_FLOOR = 0.01  # leverages sum to the rank at most, so about that many rows can be under it
 NEGLIGIBLE_OFFSET = 1e-12  # the rounding of a column's mean, in standard deviations
 
 
@@ -85,10 +83,11 @@ class Spectrum(NamedTuple):
     targets: Array  # U' y, (rank, n_targets)
     shrinkage: Array  # alpha / (s² + alpha), (n_alphas, rank)
     floors: Array
+    spans_all: bool  # whether the rows that have weight are so few that none lies outside
 
     @classmethod
-    def of(cls, factor: QRFactor, columns: Columns, alphas: Array, is_wide: bool) -> "Spectrum":
-        system = Triangular.of(factor.R, columns, 0, EPS)
+    def of(cls, system: Triangular, columns: Columns, alphas: Array, n_rows: int) -> "Spectrum":
+        """From the unpenalised system, and the number of rows that have weight."""
         if system.space.rank:
             values, U = _left_singular(system.upper, alphas.min())
             directions, targets = system.back_substitute(U).T, U.T @ system.targets
@@ -97,9 +96,10 @@ class Spectrum(NamedTuple):
             targets = np.zeros((1, system.targets.shape[1]))
         roots = np.sqrt(alphas)[:, None]
         shrinkage = (roots / np.hypot(values, roots)) ** 2
-        # In wide data nothing lies outside U, so a denominator may be as small as the shrinkage.
-        floors = DOUBTFUL * (shrinkage.max(axis=1) if is_wide else np.ones(len(alphas)))
-        return cls(columns, directions, targets, shrinkage, floors)
+        spans_all = system.space.rank + columns.centred >= n_rows
+        floor = min(TRUSTED * EPS * np.sqrt(system.condition), HIGHEST_FLOOR)
+        floors = floor * (shrinkage.max(axis=1) if spans_all else np.ones(len(alphas)))
+        return cls(columns, directions, targets, shrinkage, floors, spans_all)
 
     @property
     def width(self) -> int:
@@ -107,7 +107,7 @@ class Spectrum(NamedTuple):
 
     def residuals(self, chunk: Block) -> tuple[Array, Array]:
         """As for `Inverses`."""
-        columns, directions, targets, shrinkage, _ = self
+        columns, directions, targets, shrinkage, _, spans_all = self
         d, (rank, k) = columns.n_features, targets.shape
         weight = 1.0 if chunk.weight is None else chunk.weight[:, None]
         U = project(chunk.X, directions, -(directions @ columns.offset[:d]), columns.shift[:d])
@@ -116,7 +116,7 @@ class Spectrum(NamedTuple):
         leverages = project(np.square(U, out=U), np.vstack([np.ones(rank), shrinkage]))
         leverages = np.asfortranarray(leverages) * weight
         slack = 1 - weight * (columns.centred / columns.weight) - leverages[:, :1]
-        outside = slack > FULL_LEVERAGE
+        outside = weight == 0 if spans_all else True
         common = (_centred_targets(chunk, columns) - fits[:, :k]) * outside
         residuals = fits[:, k:].reshape(*common.shape, -1) + common[..., None]
         return residuals, slack * outside + leverages[:, 1:]

@@ -16,8 +16,11 @@ from fastml._typing import Array
 Solutions = Iterator[tuple[Array, Array]]
 
 
-def errors_from_rows(block: Block, gram: RowGram, alphas: Array, sparse: bool) -> Array | None:
-    """With H = (Z Z' + alpha I)⁻¹, the errors are H y over H's diagonal. None if that is unsafe."""
+def errors_from_rows(block: Block, gram: RowGram, alphas: Array, insist: bool) -> Array | None:
+    """With H = (Z Z' + alpha I)⁻¹, the errors are H y over H's diagonal.
+
+    None if that is unsafe, unless the caller has no other route and must `insist`.
+    """
     Y = block.y.reshape(block.n_rows, -1)
     targets = gram.centred(Y - Y[gram.kept[0]] * gram.null.any())
     right = np.hstack([targets, gram.heavy])
@@ -25,7 +28,7 @@ def errors_from_rows(block: Block, gram: RowGram, alphas: Array, sparse: bool) -
     if len(alphas) <= FEW_ALPHAS:
         found = _collect_errors(gram, _by_inversion(gram, right, alphas), len(alphas))
     if found is None:
-        found = _collect_errors(gram, _by_eigenvectors(gram, right, alphas, sparse), len(alphas))
+        found = _collect_errors(gram, _by_eigenvectors(gram, right, alphas, insist), len(alphas))
     if found is None:
         return None
     errors = np.zeros((*Y.shape, len(alphas)))

@@ -1,6 +1,6 @@
 from fastml._typing import Array
 
-def aligned_empty(n_lines: int, length: int) -> Array: ...
+def aligned_empty(n_lines: int, length: int, single: bool = False) -> Array: ...
 def take_columns(
     X: Array,
     chosen: Array,

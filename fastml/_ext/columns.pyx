@@ -3,7 +3,7 @@
 import numpy as np
 
 from .matrix cimport Matrix, as_matrix
-from .simd cimport ceil_div, intp, prefetch, round_up, stored
+from .simd cimport ceil_div, intp, prefetch, real, round_up, stored
 from .threads cimport Job
 
 cdef enum:
@@ -16,46 +16,53 @@ cdef class _Gather(Job):
     cdef Matrix X
     cdef const intp[::1] chosen, places
     cdef const double[::1] shift, row_scale
-    cdef double[:, :] out
+    cdef Matrix out
     cdef intp height
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
-        if self.X.single:
-            _gather(self, <const float*>self.X.data, index * self.height)
+        cdef const char* x = self.X.data
+        cdef intp start = index * self.height
+        if self.X.single and self.out.single:
+            _gather(self, <const float*>x, <float*>self.out.data, start)
+        elif self.X.single:
+            _gather(self, <const float*>x, <double*>self.out.data, start)
+        elif self.out.single:
+            _gather(self, <const double*>x, <float*>self.out.data, start)
         else:
-            _gather(self, <const double*>self.X.data, index * self.height)
+            _gather(self, <const double*>x, <double*>self.out.data, start)
 
 
-cdef void _gather(_Gather job, const stored* x, intp start) noexcept nogil:
+cdef void _gather(_Gather job, const stored* x, real* lines, intp start) noexcept nogil:
     cdef Matrix X = job.X
     cdef intp i, c, count = min(job.height, X.n_rows - start), n_chosen = job.chosen.shape[0]
     cdef const double* scale = &job.row_scale[start]
     cdef const stored* column
     cdef const stored* later
-    cdef double* out
+    cdef real* out
     cdef double shift
     x += start * X.row_stride
     for c in range(n_chosen):
         column, shift = x + job.chosen[c] * X.col_stride, job.shift[c]
-        out = &job.out[job.places[c], start]
+        out = lines + job.places[c] * job.out.row_stride + start
         later = x + job.chosen[min(c + AHEAD, n_chosen - 1)] * X.col_stride
         for i in range(count):
             prefetch(later + i * X.row_stride)
-            out[i] = (column[i * X.row_stride] - shift) * scale[i]
+            out[i] = <real>((column[i * X.row_stride] - shift) * scale[i])
 
 
-def aligned_empty(intp n_lines, intp length):
-    """Float64 lines that each start a cache line, so that no vector straddles two."""
-    cdef intp pitch = round_up(length, 8)
-    cdef double[::1] memory = np.empty(n_lines * pitch + 8)
-    cdef intp first = (-<intp>&memory[0] & 63) // 8
-    return memory.base[first : first + n_lines * pitch].reshape(n_lines, pitch)[:, :length]
+def aligned_empty(intp n_lines, intp length, bint single=False):
+    """Lines that each start a cache line, so that no vector straddles two."""
+    cdef intp size = 4 if single else 8, pitch = round_up(length * size, 64)
+    cdef unsigned char[::1] memory = np.empty(n_lines * pitch + 64, np.uint8)
+    cdef intp first = -<intp>&memory[0] & 63
+    dtype = np.float32 if single else np.float64
+    return np.ndarray((n_lines, length), dtype, memory.base, first, (pitch, size))
 
 
 def take_columns(X, chosen, shift=None, row_scale=None, out=None, places=None):
     """``(X[:, chosen] - shift).T * row_scale``, in float64, with each line contiguous.
 
-    Given `out`, the lines are written to its distinct `places`.
+    Given `out`, which may be float32, the lines are written to its distinct `places`.
     """
     cdef _Gather job = _Gather()
     job.X, job.chosen = as_matrix(X), chosen
@@ -70,8 +77,8 @@ def take_columns(X, chosen, shift=None, row_scale=None, out=None, places=None):
         out, places = aligned_empty(m, n), np.arange(m)
     elif len(places) != m or places.min() < 0 or places.max() >= len(out):
         raise IndexError(f"Expected {m} places in [0, {len(out)}).")
-    job.out, job.places = out, places
-    if job.out.shape[1] != n or (n > 1 and job.out.strides[1] != 8):
+    job.out, job.places = as_matrix(out), places
+    if job.out.n_cols != n or (n > 1 and job.out.col_stride != 1):
         raise ValueError(f"Expected contiguous lines of {n} values.")
     job.height = FORTRAN_HEIGHT if job.X.row_stride == 1 else C_ORDER_HEIGHT
     job.run(ceil_div(n, job.height), 8.0 * n * m)

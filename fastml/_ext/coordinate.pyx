@@ -8,7 +8,7 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, sqrt
 
 from .matrix cimport Matrix, as_matrix
-from .simd cimport intp
+from .simd cimport intp, stored
 from .threads cimport Job
 from .vectors cimport add_multiple, add_then_dot, dot
 
@@ -280,7 +280,7 @@ cdef class GramDescent(Descent):
 
 
 cdef class ColumnDescent(Descent):
-    """Given X's columns as the rows of a float64 array or CSR matrix.
+    """Given X's columns as the rows of a float array or a float64 CSR matrix.
 
     Centring would fill in a sparse column, so it is implied: the true column j is the stored
     one minus means[j] times a unit vector, to which y is orthogonal.
@@ -293,7 +293,7 @@ cdef class ColumnDescent(Descent):
     cdef double[::1] _residual
     cdef double mean_fit
     # A dense move waits for the next product, to share its loop.
-    cdef const double* waiting_column
+    cdef intp waiting_column
     cdef double waiting_step
 
     def __init__(self, columns, means, norms, y, Penalty penalty):
@@ -301,9 +301,9 @@ cdef class ColumnDescent(Descent):
         self.owner, self.columns = columns, as_matrix(columns)
         self.means, self.y = means, y
         self._residual = self.residual = aligned_empty(1, len(y))[0]
-        contiguous = self.columns.sparse or self.columns.col_stride == 1
-        if self.columns.single or not contiguous or columns.shape != (len(means), len(y)):
-            raise ValueError("Expected contiguous float64 columns that match y and the means.")
+        usable = not self.columns.single if self.columns.sparse else self.columns.col_stride == 1
+        if not usable or columns.shape != (len(means), len(y)):
+            raise ValueError("Expected contiguous or float64 columns that match y and the means.")
 
     cdef void restart(self) noexcept nogil:
         cdef intp i
@@ -319,7 +319,7 @@ cdef class ColumnDescent(Descent):
         self.mean_fit += step * self.means[j]
         if not X.sparse:
             self.catch_up()
-            self.waiting_column, self.waiting_step = values + j * X.row_stride, step
+            self.waiting_column, self.waiting_step = j, step
             return
         for position in range(X.indptr[j], X.indptr[j + 1]):
             residual[X.indices[position]] -= step * values[position]
@@ -328,13 +328,12 @@ cdef class ColumnDescent(Descent):
         cdef Matrix X = self.columns
         cdef const double* values = <const double*>X.data
         cdef double* residual = &self._residual[0]
-        cdef double step = self.waiting_step, even = self.mean_fit * self.means[j], odd = 0
+        cdef double even = self.mean_fit * self.means[j], odd = 0
         cdef intp position
         if not X.sparse:
-            values, self.waiting_step = values + j * X.row_stride, 0
-            if step != 0:
-                return even + add_then_dot(residual, -step, self.waiting_column, values, X.n_cols)
-            return even + dot(values, residual, X.n_cols)
+            if X.single:
+                return even + _dense_product(self, <const float*>X.data, j)
+            return even + _dense_product(self, values, j)
         for position from X.indptr[j] <= position < X.indptr[j + 1] - 1 by 2:
             even += values[position] * residual[X.indices[position]]
             odd += values[position + 1] * residual[X.indices[position + 1]]
@@ -354,8 +353,22 @@ cdef class ColumnDescent(Descent):
         return max(total - self.mean_fit * self.mean_fit, 0.0)
 
     cdef inline void catch_up(self) noexcept nogil:
-        if self.waiting_step != 0:
-            add_multiple(
-                &self._residual[0], -self.waiting_step, self.waiting_column, self.y.shape[0]
-            )
+        cdef Matrix X = self.columns
+        cdef double* residual = &self._residual[0]
+        cdef intp first = self.waiting_column * X.row_stride
+        if self.waiting_step != 0 and X.single:
+            add_multiple(residual, -self.waiting_step, <const float*>X.data + first, X.n_cols)
+        elif self.waiting_step != 0:
+            add_multiple(residual, -self.waiting_step, <const double*>X.data + first, X.n_cols)
         self.waiting_step = 0
+
+
+cdef inline double _dense_product(ColumnDescent job, const stored* values, intp j) noexcept nogil:
+    """Column j times the residual, once the waiting move is made."""
+    cdef intp stride = job.columns.row_stride, n = job.columns.n_cols
+    cdef const stored* waiting = values + job.waiting_column * stride
+    cdef double step = job.waiting_step
+    job.waiting_step = 0
+    if step == 0:
+        return dot(values + j * stride, &job._residual[0], n)
+    return add_then_dot(&job._residual[0], -step, waiting, values + j * stride, n)

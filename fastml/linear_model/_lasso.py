@@ -302,7 +302,7 @@ class Lasso(ElasticNet):
 def _pose_each_target(rows: Rows, shape: tuple[int, ...], fit_intercept: bool) -> list[Problem]:
     if not shape:
         return [pose(rows, fit_intercept)]
-    if not prefers_gram(rows, for_path=False):
+    if not prefers_gram(rows, n_targets=shape[0]):
         return [pose(rows.derive(one_target, t), fit_intercept) for t in range(shape[0])]
     summary, d = moments(rows, targets=True), rows.n_features
     return [from_moments(_part(summary, np.r_[:d, d + t]), fit_intercept) for t in range(shape[0])]

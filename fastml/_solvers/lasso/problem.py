@@ -12,8 +12,9 @@ import numpy as np
 
 from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.coordinate import Penalty
+from fastml._solvers.lasso.columns import Columns, SparseColumns, normalised_scatter
 from fastml._solvers.lasso.quadratic import GramQuadratic, Quadratic
-from fastml._solvers.lasso.working_set import Columns, SparseColumns, WorkingSet, normalised_scatter
+from fastml._solvers.lasso.working_set import WorkingSet
 from fastml._solvers.loss_sums import count_stored
 from fastml._solvers.moments import Moments, moments
 from fastml._solvers.progress import Progress
@@ -21,7 +22,9 @@ from fastml._typing import Array
 
 GAP_PER_TOL = 1e-2  # the default tol of 1e-4 certifies the objective to 1e-6
 # Up to these widths, the whole Gram matrix costs less than the passes of a working set.
-GRAM_WIDTH, TALL_GRAM_WIDTH = 256, 640  # the second is for dense X with no fewer rows than columns
+GRAM_WIDTH = 256
+TALL_GRAM_WIDTH = 400  # for each target, where X is dense and has no fewer rows than columns
+DISTRIBUTED_GRAM_WIDTH = 640  # the same where a pass is dearer
 PATH_GRAM_WIDTH = 4096  # a path makes a pass per alpha; this Gram matrix takes 128 MB
 GRAM_PER_STORED = 16  # a sweep reads this many of its entries in the time of one sparse value
 APPROACH_ROUNDS = 10
@@ -126,9 +129,11 @@ class Problem:
         return Path(coefs, self.intercept(coefs), gaps, n_iters, converged)
 
 
-def prefers_gram(rows: Rows, *, for_path: bool) -> bool:
-    is_tall = not rows.is_sparse and rows.n_rows >= rows.n_features
-    if rows.n_features <= (TALL_GRAM_WIDTH if is_tall else GRAM_WIDTH):
+def prefers_gram(rows: Rows, *, for_path: bool = False, n_targets: int = 1) -> bool:
+    widest = GRAM_WIDTH
+    if not rows.is_sparse and rows.n_rows >= rows.n_features:
+        widest = n_targets * (TALL_GRAM_WIDTH if rows.in_memory else DISTRIBUTED_GRAM_WIDTH)
+    if rows.n_features <= min(widest, PATH_GRAM_WIDTH):
         return True
     if not for_path or rows.n_features > min(3 * rows.n_rows, PATH_GRAM_WIDTH):
         return False
@@ -141,7 +146,7 @@ def pose(rows: Rows, fit_intercept: bool, *, for_path: bool = False) -> Problem:
         problem = from_moments(moments(rows, targets=True), fit_intercept)
     else:
         data = _measure(rows, fit_intercept)
-        problem = Problem(partial(WorkingSet, data), data.mean, data.correlations)
+        problem = Problem(partial(WorkingSet, data), data.mean, data.at_zero.correlations)
     problem.underdetermined = 2 * rows.n_features > rows.n_rows
     return problem
 
@@ -160,11 +165,11 @@ def from_moments(summary: Moments, fit_intercept: bool) -> Problem:
 
 def _measure(rows: Rows, fit_intercept: bool) -> Columns:
     if not (rows.is_sparse and rows.in_memory):
-        return Columns.measure(rows, fit_intercept)
+        return Columns(rows, fit_intercept)
     block = rows.local("", "")
     if block.weight is not None and not block.weight.all():
         rows = MemoryRows(block.select(block.weight.nonzero()[0]))
-    return SparseColumns.measure(rows, fit_intercept)
+    return SparseColumns(rows, fit_intercept)
 
 
 def _extrapolate(coef: Array, before: Array, reach: float) -> None:

@@ -138,6 +138,12 @@ class GramQuadratic(Quadratic):
         self.gram = np.ascontiguousarray(gram)
         self.descent = GramDescent(self.gram, np.ascontiguousarray(targets), energy, penalty)
 
+    def anchor(self, coef: Array, correlations: Array, rss: float) -> None:
+        """Agree with the true X'r and |r|² at `coef`, so that errors grow only away from it."""
+        targets = correlations + project(self.gram, coef[None])[:, 0]
+        energy = rss + float(np.einsum("d,d", coef, targets + correlations))
+        self.descent = GramDescent(self.gram, targets, energy, self.descent.penalty)
+
     def _gram_of(self, chosen: Array) -> Array:
         return self.gram.take(chosen, axis=0).take(chosen, axis=1)
 

@@ -5,15 +5,15 @@ import numpy as np
 from fastml._ext.columns import aligned_empty, take_columns
 from fastml._typing import Array
 
-HEADROOM = 3  # memory that is never written costs nothing
+HEADROOM = 4  # memory that is never written costs nothing
 
 
 class Shelf:
     """Picking columns out of rows is slow, so those that stay in the set stay where they are."""
 
-    def __init__(self, X: Array, mean: Array, root_weights: Array) -> None:
-        self.X, self.mean, self.root_weights = X, mean, root_weights
-        self.held, self.lines = np.zeros(0, np.intp), np.empty((0, len(X)))
+    def __init__(self, X: Array, mean: Array, root_weights: Array, single: bool) -> None:
+        self.X, self.mean, self.root_weights, self.single = X, mean, root_weights, single
+        self.held, self.lines = np.zeros(0, np.intp), aligned_empty(0, len(X), single)
 
     def stock(self, chosen: Array) -> tuple[Array, Array]:
         """`chosen` in a new order, and those columns, centred and weighted, until the next call."""
@@ -24,7 +24,7 @@ class Shelf:
         wanted[self.held] = False
         in_place = staying[staying < size]
         if size > len(lines):
-            self.lines = aligned_empty(min(HEADROOM * size, len(wanted)), len(self.X))
+            self.lines = aligned_empty(min(HEADROOM * size, len(wanted)), len(self.X), self.single)
             in_place = staying[:0]
         moving, arriving = staying[len(in_place) :], np.flatnonzero(wanted)
         free = np.delete(np.arange(size), in_place)

@@ -1,96 +1,19 @@
-"""Platt's sigmoid for a pair of classes, and one distribution from all pairs' probabilities."""
+"""One distribution over the classes, from the probabilities of all their pairs."""
 
 import numpy as np
 
 cimport cython
-from libc.math cimport exp, fabs, log, log1p
+from libc.math cimport fabs
 
 from .simd cimport DOUBLE_LANES, Vec, intp, load_first, round_up, splat, store, vexp, vmax, vmin
 from .threads cimport Job, count_parts, part_start
 from .vectors cimport dot, rescale
 
 cdef enum:
-    MAX_STEPS = 100
-    MAX_HALVINGS = 30
     MAX_SWEEPS = 1000
 
-cdef double SOLVED = 1e-13  # Newton's decrement, over the loss
 cdef double LEAST_PROBABILITY = 1e-7  # as in libsvm: no pair rules a class out
 cdef double SETTLED = 1e-8  # change of any probability in a sweep
-
-
-cdef struct Line:
-    double slope
-    double offset
-
-
-cdef struct Sums:
-    double loss
-    Line gradient
-    double curvature[3]  # weighted sums of 1, x and x²
-
-
-cdef void _add_side(
-    Sums* sums, Line line, const double[::1] values, const double[::1] weights, double target
-) noexcept:
-    cdef double x, logit, tail, p, bend
-    cdef intp i
-    for i in range(values.shape[0]):
-        x = values[i]
-        logit = line.slope * x + line.offset
-        tail = exp(-fabs(logit))
-        p, bend = (1 if logit > 0 else tail) / (1 + tail), weights[i] * tail / (1 + tail) ** 2
-        sums.loss += weights[i] * (max(logit, 0.0) + log1p(tail) - target * logit)
-        sums.gradient.slope += weights[i] * (p - target) * x
-        sums.gradient.offset += weights[i] * (p - target)
-        sums.curvature[0] += bend
-        sums.curvature[1] += bend * x
-        sums.curvature[2] += bend * x * x
-
-
-def fit_sigmoid(const double[::1] values, const double[::1] weights, intp n_first):
-    """A and B, with which 1 / (1 + exp(A * value + B)) is the first class's probability.
-
-    The first `n_first` values are of that class. Targets are drawn towards ½ by one imagined row
-    of each class, so the optimum is finite. A is never positive: that would reverse the SVM.
-    """
-    cdef intp i, n = values.shape[0]
-    if weights.shape[0] != n or not 0 <= n_first <= n:
-        raise ValueError(f"Expected {n} weights, and a class of at most as many.")
-    cdef double first = 0, second = 0
-    for i in range(n):
-        first, second = first + weights[i] * (i < n_first), second + weights[i] * (i >= n_first)
-    if first + second == 0:
-        return 0.0, 0.0
-    cdef double high = (first + 1) / (first + 2), low = 1 / (second + 2)
-    cdef double mean = (first * high + second * low) / (first + second)
-    cdef Line step, trial, line = Line(0, log(mean / (1 - mean)))
-    cdef Sums sums
-    cdef double centre, spread, decrement, loss = np.inf
-    cdef int n_halvings = 0
-    trial, step = line, Line(0, 0)
-    for _ in range(MAX_STEPS):
-        sums = Sums(0, Line(0, 0), [0, 0, 0])
-        _add_side(&sums, trial, values[:n_first], weights[:n_first], high)
-        _add_side(&sums, trial, values[n_first:], weights[n_first:], low)
-        if not sums.loss < loss:
-            n_halvings += 1
-            step = Line(step.slope / 2, step.offset / 2)
-        else:
-            line, loss, n_halvings = trial, sums.loss, 0
-            centre = sums.curvature[1] / sums.curvature[0]
-            spread = sums.curvature[2] - centre * sums.curvature[1]
-            if not spread > SOLVED * sums.curvature[2]:  # the values are all alike
-                break
-            step.slope = (sums.gradient.slope - centre * sums.gradient.offset) / spread
-            step.offset = sums.gradient.offset / sums.curvature[0] - centre * step.slope
-            decrement = step.slope * sums.gradient.slope + step.offset * sums.gradient.offset
-            if decrement <= SOLVED * loss or (line.slope == 0 and step.slope > 0):
-                break
-        if n_halvings > MAX_HALVINGS:
-            break
-        trial = Line(line.slope - step.slope, line.offset - step.offset)
-    return -line.slope, -line.offset
 
 
 @cython.final

@@ -1,66 +1,117 @@
-"""Probabilities from decision values: a sigmoid for each pair of classes, from held-out rows."""
+"""Probabilities from decision values: a sigmoid for each pair of classes.
 
-from itertools import combinations
-from typing import Any
+`CalibratedClassifierCV` fits one sigmoid to the held-out values of all pairs together. That takes
+one call for any number of classes, and lets pairs with few rows learn from the others. First each
+pair is put on a common footing, which its own sigmoid then undoes. With two classes the footing
+changes nothing.
+"""
+
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import log_expit, logit
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
 
-from fastml._data.samples import take_samples
-from fastml._ext.svm_probability import couple, fit_sigmoid
-from fastml._params import seed_from
-from fastml._solvers.kernel_svm.decision import CHUNK_VALUES, pairs_of_classes
-from fastml._solvers.kernel_svm.dual import Dual
-from fastml._typing import Array, Data
+from fastml._ext.svm_probability import couple
+from fastml._typing import Array
+from fastml.svm._held_out import FAR, HeldOut
 
-N_FOLDS = 5
-
-
-def fit_sigmoids(
-    model: Any, X: Data, y: Array, weight: Array | None, dual: Dual
-) -> tuple[Array, Array]:
-    """Platt's A and B for each pair. `model` is refitted, and `dual` lists the rows that count."""
-    values = _held_out_values(model, X, y, weight, dual)
-    weight = np.ones(len(dual.rows)) if weight is None else weight[dual.rows]
-    spans = [slice(start, end) for start, end in zip(dual.starts, dual.starts[1:])]
-    sigmoids = [
-        fit_sigmoid(
-            np.concatenate([values[b - 1, first], values[a, second]]),
-            np.concatenate([weight[first], weight[second]]),
-            first.stop - first.start,
-        )
-        for (a, first), (b, second) in combinations(enumerate(spans), 2)
-    ]
-    A, B = np.array(sigmoids).T.copy()
-    return A, B
+# Pooled scores are merged into their means in bins of equal width in arcsinh(score).
+BINS_PER_UNIT, N_BINS = 128, 2048
+PROBE = 0.01  # scores at which the sigmoid is read, near enough to zero not to saturate it
+ROUNDING = 1e-12  # margins: a smaller spread means nothing
+EASIEST = 0.2  # of a pair's variance is added within its classes, or easy pairs would set the slope
 
 
-def deal_folds(codes: Array, seed: int) -> Array:
-    """A fold for each of the sorted class codes, so that each class is spread evenly."""
-    order = np.lexsort([np.random.default_rng(seed).random(len(codes)), codes])
-    return order % N_FOLDS
+def fit_sigmoids(held: HeldOut, starts: Array, weight: Array) -> tuple[Array, Array]:
+    """Platt's A and B for each pair. Each class's values and weights begin at one of `starts`."""
+    weight = weight / min(weight.mean(), 1)  # or Platt's two imagined rows could outweigh all
+    spans = [slice(start, end) for start, end in zip(starts, starts[1:])]
+    classes = np.transpose(np.triu_indices(len(spans), 1))  # (pairs, 2)
+    counts, totals = np.diff(starts)[classes], np.add.reduceat(weight, starts[:-1])[classes]
+    boundary, unit, spread = _footing(held, spans, weight, counts)
+    thinning = totals.sum(axis=0) / totals  # gives every pair the same balance of classes
+    thinning /= thinning.max(axis=1, keepdims=True)
+
+    def pooled() -> Iterable[tuple[Array, Array, Array]]:
+        for code, (span, pairs) in enumerate(zip(spans, held.pairs)):
+            is_first = classes[pairs, :1] == code
+            scores = (held.values[:, span] - boundary[pairs, None]) * unit[pairs, None]
+            yield scores, is_first, thinning[pairs[:, None], 1 - is_first] * weight[span]
+
+    slope, offset = _calibrate(*_merge_close(pooled()))
+    slope, offset = slope * unit, offset + np.log(thinning[:, 1] / thinning[:, 0])
+    offset -= slope * boundary
+
+    # Held-out rows cannot tell a slope below this from none. They may even reverse it, if they are
+    # few. The SVM's own ranking then stands, around the classes' shares.
+    least = 1 / (spread * np.sqrt(counts.sum(axis=1)))
+    shares = np.log((totals[:, 0] + 1) / (totals[:, 1] + 1))
+    offset = np.where(slope > least, offset, shares - least * held.centre)
+    return -np.maximum(slope, least), -offset
 
 
-def _held_out_values(model: Any, X: Data, y: Array, weight: Array | None, dual: Dual) -> Array:
-    """For each of the dual's rows, against each other class: laid out like ``dual_coef_``."""
-    codes, n_classes = y[dual.rows], len(dual.starts) - 1
-    folds, pairs = deal_folds(codes, seed_from(model.random_state)), pairs_of_classes(n_classes)
-    has_company = np.diff(dual.starts)[codes] > 1  # a class's only row must stay, to be learnt
-    values, step = np.empty((n_classes - 1, len(codes))), max(CHUNK_VALUES // pairs.size, 1)
+def _footing(
+    held: HeldOut, spans: list[slice], weight: Array, counts: Array
+) -> tuple[Array, Array, Array]:
+    """For each pair: the value equally far from both classes, a factor on it, and its spread.
 
-    def samples(rows: Array) -> Data:
-        return X[np.ix_(rows, train)] if model.kernel == "precomputed" else take_samples(X, rows)
+    The factor counts in the classes' standard deviations, and falls to zero as they overlap.
+    """
+    moments = np.empty((2, *held.pairs.shape))
+    for code, span in enumerate(spans):
+        values, shares = held.values[:, span].clip(-FAR, FAR), weight[span] / weight[span].sum()
+        moments[0, code] = mean = (values * shares).sum(axis=1)
+        moments[1, code] = ((values - mean[:, None]) ** 2 * shares).sum(axis=1)
+    by_pair = np.argsort(held.pairs.ravel(), kind="stable").reshape(-1, 2)
+    means, variances = moments.reshape(2, -1)[:, by_pair]
+    gap = np.maximum(means[:, 0] - means[:, 1], 0)
+    total = variances.mean(axis=1) + gap * gap / 4 + ROUNDING**2
+    variances += total[:, None] / counts  # a few rows may lie close together by chance
+    deviations = np.sqrt(variances)
+    boundary = means[:, 1] + gap * deviations[:, 1] / deviations.sum(axis=1)
+    unit = gap / np.sqrt(total * (variances.mean(axis=1) + EASIEST * total))
+    return boundary, unit, np.maximum(np.sqrt(total), held.spread)
 
-    for fold in range(min(N_FOLDS, len(codes))):
-        held = np.flatnonzero(folds == fold)
-        train = np.delete(np.arange(len(y)), dual.rows[held[has_company[held]]])
-        model.fit(samples(train), y[train], None if weight is None else weight[train])
-        for start in range(0, len(held), step):
-            picks = held[start : start + step]
-            scores = model.decision_function(samples(dual.rows[picks]))
-            scores = -scores[:, None] if n_classes == 2 else scores
-            values[:, picks] = np.take_along_axis(scores, pairs[codes[picks]], axis=1).T
-    return values
+
+def _merge_close(parts: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array, Array]:
+    """Scores, their labels of 0 or 1 and their weights: a few thousand at most."""
+    totals, sums = np.zeros((2, 2 * N_BINS))
+    for scores, labels, weights in parts:
+        bins = (np.arcsinh(scores) * BINS_PER_UNIT + N_BINS / 2).clip(0, N_BINS - 1)
+        bins = (bins.astype(np.intp) + N_BINS * labels).ravel()
+        totals += np.bincount(bins, weights.ravel(), 2 * N_BINS)
+        sums += np.bincount(bins, (weights * scores).ravel(), 2 * N_BINS)
+    used = np.flatnonzero(totals)
+    return sums[used] / totals[used], used // N_BINS, totals[used]
+
+
+class _Scores(ClassifierMixin, BaseEstimator):
+    """A classifier with nothing to learn: its only column is its decision value."""
+
+    classes_ = np.arange(2)
+
+    def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
+        return self
+
+    def decision_function(self, X: Array) -> Array:
+        return X[:, 0]
+
+
+def _calibrate(scores: Array, labels: Array, weights: Array) -> tuple[float, float]:
+    """The slope and offset of the log odds of label 1."""
+    from sklearn.calibration import CalibratedClassifierCV  # slow to import
+
+    rows = np.arange(len(scores))  # they were held out already, so one split takes them all
+    calibrated = CalibratedClassifierCV(_Scores(), cv=[(rows, rows)], ensemble=True)
+    with config_context(
+        assume_finite=True, skip_parameter_validation=True, enable_metadata_routing=False
+    ):
+        calibrated.fit(scores[:, None], labels, weights)
+        low, high = logit(calibrated.predict_proba(np.array([[-PROBE], [PROBE]]))[:, 1])
+    return (high - low) / (2 * PROBE), (high + low) / 2
 
 
 def log_probabilities(scores: Array, A: Array, B: Array, n_classes: int) -> Array:

@@ -8,14 +8,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import fitting, rowwise
+from fastml._data.rows import Block
 from fastml._data.targets import class_factors
 from fastml._params import BOOLEAN, CLASS_WEIGHT, RANDOM_STATE, one_of
 from fastml._scoring import ClassifierMixin
 from fastml._solvers.kernel_svm.decision import in_chunks
-from fastml._solvers.kernel_svm.dual import Solution, classification_dual
+from fastml._solvers.kernel_svm.dual import Dual, Solution, classification_dual
 from fastml._solvers.kernel_svm.kernels import quadratic_form
 from fastml._typing import Array, Data, Seed
 from fastml.svm._calibration import fit_sigmoids, log_probabilities
+from fastml.svm._held_out import HeldOut
 from fastml.svm._kernel_machine import KERNEL_RULES, KernelMachine
 from fastml.svm._margins import MarginsMixin
 
@@ -186,13 +188,18 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
         dual = classification_dual(block.y, len(self.classes_), weight)
         self._fit_dual(samples, block, dual, X, y)
         if self._calibrates:
-            plain = SVC(**{name: getattr(self, name) for name in self._rules})
-            plain.probability, plain.verbose, plain.gamma = False, False, self._gamma
-            plain.decision_function_shape = "ovo"
-            if self.class_weight is not None:
-                plain.class_weight = dict(enumerate(self.class_weight_))
-            self.probA_, self.probB_ = fit_sigmoids(plain, samples, block.y, block.weight, dual)
+            self.probA_, self.probB_ = self._calibrate(samples, block, dual)
         return self
+
+    def _calibrate(self, samples: Data, block: Block, dual: Dual) -> tuple[Array, Array]:
+        plain = SVC(**{name: getattr(self, name) for name in self._rules})
+        plain.probability, plain.verbose, plain.gamma = False, False, self._gamma
+        plain.decision_function_shape = "ovo"
+        if self.class_weight is not None:
+            plain.class_weight = dict(enumerate(self.class_weight_))
+        held = HeldOut(plain, self._decider(), samples, block.y, block.weight, dual)
+        weight = np.ones(len(dual.rows)) if block.weight is None else block.weight[dual.rows]
+        return fit_sigmoids(held, dual.starts, weight)
 
     @rowwise
     def decision_function(self, X: Data) -> Array:

@@ -4,34 +4,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_digits, load_iris, make_classification
+from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit
 
 from fastml import SVC
-from fastml._ext.svm_probability import couple, fit_sigmoid
-from fastml.svm._calibration import deal_folds
-
-
-@pytest.mark.kernel
-@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
-@pytest.mark.parametrize("distance", [1, 100])
-def test_the_sigmoid_is_a_stationary_point(unit, distance, rng):
-    is_first, weights = np.arange(90) < 20, rng.uniform(0.5, 2, 90)
-    values = unit * (rng.normal(size=90) + distance * is_first + 5)
-    A, B = fit_sigmoid(values, weights, 20)
-    first, second = weights[:20].sum(), weights[20:].sum()
-    targets = np.where(is_first, (first + 1) / (first + 2), 1 / (second + 2))
-    slopes = weights * (expit(-(A * values + B)) - targets)
-    assert_allclose([slopes.sum(), slopes @ values / unit / distance], 0, atol=1e-4)
-
-
-@pytest.mark.kernel
-@pytest.mark.parametrize("values", [np.ones(40), np.arange(40.0)], ids=["alike", "reversed"])
-def test_useless_values_give_the_classes_shares(values):
-    A, B = fit_sigmoid(values, np.ones(40), 10)
-    assert A == 0 and expit(-B) == pytest.approx(0.25, abs=0.01)
+from fastml._ext.svm_probability import couple
+from fastml.svm import _calibration
+from fastml.svm._held_out import deal_folds
 
 
 @pytest.mark.kernel
@@ -58,26 +40,78 @@ def test_folds_spread_each_class_evenly():
     assert (np.ptp(counts, axis=1) <= 1).all()
 
 
-@pytest.mark.parametrize("weight", [None, np.arange(100) % 3 + 1.0], ids=["plain", "weighted"])
+@pytest.mark.parametrize("weight", [None, np.arange(600) % 3 + 1.0], ids=["plain", "weighted"])
 def test_two_classes_get_the_probabilities_of_calibrated_classifier_cv(weight):
-    X, y = (part[50:] for part in load_iris(return_X_y=True))
+    X, y = make_classification(600, 5, weights=[0.8], flip_y=0.1, random_state=0)
+    X, y = X[np.argsort(y, kind="stable")], np.sort(y)
     model = SVC(gamma=0.2, probability=True, random_state=3).fit(X, y, weight)
     folds = PredefinedSplit(deal_folds(y, 3))
     calibrated = CalibratedClassifierCV(SVC(gamma=0.2), cv=folds, ensemble=False)
     expected = calibrated.fit(X, y, weight).predict_proba(X)
-    assert_allclose(model.predict_log_proba(X), np.log(expected), atol=1e-3)
-    assert_array_equal(model.predict(X), model.classes_[expected.argmax(1)])
+    assert_allclose(model.predict_proba(X), expected, atol=0.02)  # the folds are shifted a little
+
+
+@pytest.mark.parametrize("n_classes", [2, 10])
+def test_one_call_of_calibrated_classifier_cv_serves_all_pairs(n_classes, monkeypatch):
+    sizes, fit = [], CalibratedClassifierCV.fit
+
+    def counted(self, X, *rest):
+        sizes.append(len(X))
+        return fit(self, X, *rest)
+
+    monkeypatch.setattr(CalibratedClassifierCV, "fit", counted)
+    with config_context(enable_metadata_routing=True):
+        SVC(probability=True, random_state=0).fit(*load_digits(n_class=n_classes, return_X_y=True))
+    assert len(sizes) == 1 and sizes[0] <= 2 * _calibration.N_BINS
+
+
+@pytest.mark.parametrize("distance", [0.3, 3, 30])
+def test_merging_close_scores_keeps_the_sigmoid(distance, rng):
+    labels, weights = rng.integers(2, size=20_000), rng.uniform(0.5, 2, 20_000)
+    scores = rng.normal(size=20_000) + distance * (labels - 0.4)
+    merged = _calibration._merge_close([(scores, labels, weights)])
+    expected = _calibration._calibrate(scores, labels, weights)
+    assert_allclose(_calibration._calibrate(*merged), expected, atol=2e-3)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_many_classes_are_calibrated_as_well_as_by_libsvm(monkeypatch):
+@pytest.mark.parametrize("rarest", [1, 0.15], ids=["balanced", "imbalanced"])
+def test_many_classes_are_calibrated_as_well_as_by_libsvm(rarest, monkeypatch, rng):
     monkeypatch.setattr("fastml._solvers.kernel_svm.decision.CHUNK_VALUES", 10_000)
-    monkeypatch.setattr("fastml.svm._calibration.CHUNK_VALUES", 2000)
+    monkeypatch.setattr("fastml.svm._held_out.CHUNK_VALUES", 2000)
     X, y = load_digits(return_X_y=True)
-    ours, theirs = (
-        kind(probability=True, random_state=0).fit(X[::4], y[::4]) for kind in (SVC, svm.SVC)
-    )
-    truth = np.eye(10)[y[1::4]]
-    errors = [np.mean((m.predict_proba(X[1::4]) - truth) ** 2) for m in (ours, theirs)]
-    assert errors[0] < 1.1 * errors[1]
-    assert_allclose(ours.probA_, theirs.probA_, rtol=0.3)
+    kept = rng.random(len(y)) < rarest ** (y / 9)
+    X, y = X[kept], y[kept]
+    models = [kind(probability=True, random_state=0) for kind in (SVC, svm.SVC)]
+    ours, theirs = (m.fit(X[::2], y[::2]).predict_proba(X[1::2]) for m in models)
+    assert log_loss(y[1::2], ours) < log_loss(y[1::2], theirs)
+    assert np.mean(ours.argmax(1) == y[1::2]) > 0.93
+
+
+@pytest.mark.parametrize("C", [1e-9, 1e-3, 0.03])
+@pytest.mark.parametrize("rows", [slice(50, 147), slice(3, 150, 2), slice(0, 150, 7)], ids=str)
+def test_a_tiny_c_still_tells_the_classes_apart(C, rows):
+    X, y = (part[rows] for part in load_iris(return_X_y=True))
+    assert SVC(C=C, probability=True, random_state=0).fit(X, y).score(X, y) > 0.8
+
+
+def test_rows_too_few_to_hold_out_are_still_learnt():
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    model = SVC(probability=True, random_state=0).fit(X, y)
+    assert_array_equal(model.predict(X), y)
+    assert model.predict_proba(X).max() < 0.7
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["alike", "noise"])
+@pytest.mark.parametrize("sizes", [(300, 100), (240, 120, 40)], ids=str)
+def test_useless_rows_give_the_classes_shares(spread, sizes, rng):
+    X, y = spread * rng.normal(size=(400, 3)), np.repeat(np.arange(len(sizes)), sizes)
+    found = SVC(probability=True, random_state=0).fit(X, y).predict_proba(X)
+    assert_allclose(np.median(found, axis=0), np.divide(sizes, 400), atol=0.04)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_probabilities_survive_weights_of_any_size(unit):
+    X, y = load_iris(return_X_y=True)
+    model = SVC(C=1 / unit, probability=True, random_state=0).fit(X, y, np.full(150, unit))
+    assert log_loss(y, model.predict_proba(X)) < 0.15

@@ -114,11 +114,31 @@ def class_deviations(block: Block, summary: Moments) -> Array:
     return root
 
 
-def root_whitener(root: Array, variances: Array, tol: float) -> list[Array]:
-    """`covariance_whitener` of ``root.T @ root``, whose diagonal is `variances`."""
+def root_whitener(root: Array, block: Block, variances: Array, tol: float) -> list[Array]:
+    """`covariance_whitener` of ``root.T @ root``, for the `class_deviations` of a block."""
     scales = _inverse_deviations(variances)
-    spectrum, axes = _leading_pairs(row_gram(root, None, scales), tol)
-    return [axes / spectrum[:, None], root * scales * scales]
+    gram, last = row_gram(root, None, scales), root * np.square(scales)
+    filled = _with_null_space_filled(gram, block)
+    triangle = cholesky_whitener(filled)
+    if triangle is not None and np.square(triangle).sum() * _cutoff(tol, gram.trace()) < 1:
+        return [triangle.T, triangle, last]
+    spectrum, axes = _leading_pairs(gram, tol)
+    return [axes / spectrum[:, None], last]
+
+
+def _with_null_space_filled(gram: Array, block: Block) -> Array:
+    """Each class's deviations sum to zero, and a row without weight has none.
+
+    Unless the rows are dependent in other ways too, the result is regular, and its inverse does to
+    the deviations what the pseudo-inverse of `gram` would.
+    """
+    weight = np.ones(len(gram)) if block.weight is None else block.weight
+    level, shares = gram.diagonal().mean(), weight / np.bincount(block.y, weight)[block.y]
+    filled = np.multiply.outer(level * np.sqrt(shares), np.sqrt(shares))
+    filled *= block.y[:, None] == block.y
+    filled += gram
+    filled[weight == 0, weight == 0] = level
+    return filled
 
 
 def _inverse_deviations(variances: Array) -> Array:

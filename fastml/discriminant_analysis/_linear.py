@@ -144,10 +144,12 @@ class LinearDiscriminantAnalysis(
             return super()._fit(rows)
         summary = self._summarise(rows, "diagonal")
         self._keep_classes(summary, rows)
-        root = class_deviations(rows.local("A wide fit", "Use more rows"), summary)
+        block = rows.local("A wide fit", "Use more rows")
+        root = class_deviations(block, summary)
         variances = summary.scatter.sum(axis=0) / summary.weight.sum()
         with eigen_threads(len(root)):
-            self._keep_discriminants(summary, root_whitener(root, variances, self._tolerance()))
+            whitener = root_whitener(root, block, variances, self._tolerance())
+            self._keep_discriminants(summary, whitener)
             if self._stores_covariance():
                 self.covariance_ = root.T @ root
         # Exactly one of the two stands for the covariance.

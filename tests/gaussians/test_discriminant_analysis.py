@@ -139,6 +139,19 @@ def test_wide_lda_matches_scikit_learn_without_a_square_matrix(rng):
     assert_allclose(model.coef_, reference.LinearDiscriminantAnalysis().fit(X, y).coef_, atol=1e-10)
 
 
+@pytest.mark.parametrize("n_copies", [0, 4])
+@pytest.mark.parametrize("k", [2, 3, 15])
+def test_wide_lda_equals_the_fit_on_the_covariance(rng, k, n_copies):
+    y = np.arange(20) % k
+    X = (rng.normal(size=(20, 90)) + rng.normal(size=(k, 90))[y]) * np.logspace(-4, 4, 90)
+    X, y = np.r_[X, X[:n_copies]], np.r_[y, y[:n_copies]]
+    weight = np.where(np.arange(len(X)) == 17, 0, rng.uniform(0.1, 3, len(X)))
+    wide, square = LDA().fit(X, y, weight), LDA().partial_fit(X, y, np.unique(y), weight)
+    for method in "decision_function", "transform":
+        expected = getattr(square, method)(X)
+        assert_allclose(getattr(wide, method)(X), expected, atol=1e-8 * np.abs(expected).max())
+
+
 def test_a_wide_fit_can_be_continued():
     X, y = groups(60, 12, 3)
     model = LDA().fit(X[:10], y[:10]).partial_fit(X[10:], y[10:])

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from benchmarks.case import Case, peer
 
 SETTLE_SECONDS = 0.15  # another library's idle threads spin for about this long
-LONG_CALL = 20  # budgets
+LONG_CALL = 20  # budgets; a first call, which touches fresh memory, may take three times that
 FEWEST_CALLS = 4  # so that one slow call, which touched fresh memory, does not decide
 
 
@@ -36,7 +36,7 @@ def median_seconds(call: Callable[[], Any], budget: float) -> tuple[float, Any]:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-        if sum(times) > LONG_CALL * budget:
+        if sum(times) > LONG_CALL * budget * (3 if len(times) == 1 else 1):
             break
     return statistics.median(times[1:] or times), result
 

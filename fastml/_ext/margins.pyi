@@ -10,6 +10,22 @@ class Order(IntEnum):
     BLOCKS = 3
     PAIRS = 4
 
+class _LossPass:
+    def at(self, theta: Array) -> tuple[float, Any, Any]: ...
+
+def prepare_pass(
+    X: Matrix,
+    y: Array,
+    weight: Array | None,
+    loss: Any,
+    k: int,
+    order: Order,
+    shift: Array | None = None,
+    constant: bool = True,
+    leverage: Array | None = None,
+    least_share: float = ...,
+    row_terms: Array | None = None,
+) -> _LossPass: ...
 def loss_pass(
     X: Matrix,
     y: Array,

@@ -70,6 +70,7 @@ cdef class _LossPass(Job):
     cdef Order order
     cdef const int* codes  # NULL for float targets
     cdef const double* weight
+    cdef const double[::1] class_weight
     cdef const double* shift
     cdef const double* theta  # dense X: (k, stride); sparse X: (n_features + 1, k)
     cdef const double* leverage  # laid out like theta; NULL keeps every row
@@ -80,7 +81,21 @@ cdef class _LossPass(Job):
     # Each part's sums: the loss, in a line of its own, the columns' sums, the Gram matrices.
     cdef double* sums
     cdef intp grams_offset, part_size
+    cdef intp scratch_bytes
+    cdef double work
     cdef bint suspect
+    cdef object data, owners, gradient, curvature
+
+    def at(self, theta):
+        """What `loss_pass` returns. The arrays are the same each time, and are written over."""
+        cdef intp part
+        _owner = self.attach_weights(theta, &self.theta)
+        self.run(self.n_parts * self.n_shares, self.work, self.scratch_bytes)
+        if self.suspect:
+            require_finite(self.data[0])
+        for part in range(1, self.n_parts):
+            add_multiple(self.sums, 1, self.sums + part * self.part_size, self.part_size)
+        return self.sums[0], self.gradient, self.curvature
 
     cdef intp lay_out(self, Chunk* chunk, char* scratch) noexcept nogil:
         """Returns the bytes used."""
@@ -208,6 +223,10 @@ cdef class _LossPass(Job):
         cdef Vec[double] z, zero = splat(0.0), poison = zero
         for i in range(count):
             weights[i] = weight[chunk.start + i] if weight else 1
+        if self.class_weight is not None:
+            for i in range(count):
+                c = min(<size_t>self.codes[chunk.start + i], <size_t>self.class_weight.shape[0] - 1)
+                weights[i] *= self.class_weight[c]
         for i in range(count, round_up(count, DOUBLE_LANES)):
             weights[i] = 0
         for c in range(self.k):
@@ -412,22 +431,32 @@ def loss_pass(
     `row_terms` gets each row's k weighted slopes and, if it is 2k wide, its curvatures.
     Only dense X can be shifted. Raises where X is not finite.
     """
+    return prepare_pass(
+        X, y, weight, loss, theta.shape[1], order, shift, constant, leverage, least_share, row_terms
+    ).at(theta)
+
+
+cpdef _LossPass prepare_pass(
+    X, y, weight, loss, intp k, Order order, shift=None, bint constant=True, leverage=None,
+    double least_share=0, row_terms=None,
+):
+    """A `loss_pass` for k scores that can be run `at` one theta after another."""
     cdef _LossPass job = _LossPass.__new__(_LossPass)
     cdef Chunk chunk
     job.X, job.loss, job.order, job.constant = as_matrix(X), as_loss(loss), order, constant
-    cdef intp part, n = job.X.n_rows, width = job.X.n_cols + 1, k = theta.shape[1]
-    cdef intp stride = round_up(width, PAD)
+    cdef intp n = job.X.n_rows, width = job.X.n_cols + 1, stride = round_up(width, PAD)
     if k == 0 or (job.X.sparse and shift is not None):
         raise ValueError("Expected at least one score, and no shift for sparse X.")
     if row_terms is not None and row_terms.shape not in ((n, k), (n, 2 * k)):
         raise ValueError(f"row_terms has shape {row_terms.shape}, for {n} rows and {k} scores.")
     job.k, job.stride, job.row_terms, job.least_share = k, stride, row_terms, least_share
     job.attach_targets(y, weight)
-    owners = [job.attach_weights(theta, &job.theta)]
-    if not job.X.sparse:
-        owners.append(job.attach_shift(shift))
+    job.class_weight = None
+    if loss.class_weight and job.codes != NULL:
+        job.class_weight = np.array(loss.class_weight)
+    job.data, job.owners = (X, y, weight), [] if job.X.sparse else [job.attach_shift(shift)]
     if leverage is not None:
-        owners.append(job.attach_weights(leverage, &job.leverage))
+        job.owners.append(job.attach_weights(leverage, &job.leverage))
 
     cdef intp n_sums = 0 if order == VALUE else 3 * k if order == DIAGONAL else k
     job.n_grams = k if order == BLOCKS else k * (k - 1) // 2 if order == PAIRS else 0
@@ -450,22 +479,18 @@ def loss_pass(
     buffer = empty((1, job.n_parts * job.part_size + PAD))
     cdef const double* memory = <const double*>as_matrix(buffer).data
     job.sums = <double*>round_up(<intp>memory, 64)
-    job.run(job.n_parts * job.n_shares, n * work, job.lay_out(&chunk, <char*>memory))
-    if job.suspect:
-        require_finite(X)
-    for part in range(1, job.n_parts):
-        add_multiple(job.sums, 1, job.sums + part * job.part_size, job.part_size)
-    if order == VALUE:
-        return job.sums[0], None, None
+    job.work, job.scratch_bytes = n * work, job.lay_out(&chunk, <char*>memory)
+    job.owners.append(buffer)
 
     cdef intp first = job.sums - memory
     cdef tuple steps = (8 * job.pitch, 8)
     if not job.X.sparse:
         steps = (8, 8 * stride)
-    columns = np.ndarray((width, n_sums), None, buffer, 8 * (first + PAD), steps)
+    if order != VALUE:
+        job.gradient = np.ndarray((width, n_sums), None, buffer, 8 * (first + PAD), steps)
     if order == DIAGONAL:
-        return job.sums[0], columns[:, :k], columns[:, k:]
-    if order == GRADIENT:
-        return job.sums[0], columns, None
-    grams = np.ndarray((job.n_grams, width, stride), None, buffer, 8 * (first + job.grams_offset))
-    return job.sums[0], columns, grams
+        job.gradient, job.curvature = job.gradient[:, :k], job.gradient[:, k:]
+    elif job.n_grams:
+        first += job.grams_offset
+        job.curvature = np.ndarray((job.n_grams, width, stride), None, buffer, 8 * first)
+    return job

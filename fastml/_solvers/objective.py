@@ -1,6 +1,6 @@
 """What a linear model minimises: a loss summed over rows, plus a penalty on the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,13 @@ class Loss(NamedTuple):
     """A name from ``fastml/_ext/losses.pxd``, and the width of those losses that have one.
 
     With class codes as targets, a single score stands for class 1. Several scores are set
-    one against the rest, unless the loss is "softmax".
+    one against the rest, unless the loss is "softmax". In `loss_pass`, a `class_weight` for each
+    code multiplies the rows' own weights.
     """
 
     name: str
     epsilon: float = 0.0
+    class_weight: tuple[float, ...] = ()
 
 
 class Penalty(NamedTuple):
@@ -58,6 +60,15 @@ class Objective:
     def loss_factor(self, rows: Rows) -> float:
         """What multiplies the weighted sum of the losses."""
         return self.scale / rows.total_weight if self.mean else self.scale
+
+    def with_class_weight(self, factors: Array, totals: Array) -> "Objective":
+        """The same sum on rows weighted by class, without a weight for each row.
+
+        Solvers size things by the rows' total weight, so the factors are scaled to keep it.
+        """
+        usual = float(np.average(factors, weights=totals))
+        loss = self.loss._replace(class_weight=tuple(factors / usual))
+        return replace(self, loss=loss, scale=self.scale * usual)
 
     def value(self, rows: Rows, coef: Array, intercept: Array) -> float:
         total = summed_loss(rows, self.loss, coef, intercept)

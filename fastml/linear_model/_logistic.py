@@ -10,7 +10,7 @@ from fastml._base import fitting
 from fastml._data.features import FLOAT32
 from fastml._data.rows import Rows
 from fastml._data.sparse import dense_if_faster
-from fastml._data.targets import with_class_weight
+from fastml._data.targets import class_factors, with_class_weight
 from fastml._iterative import IterativeEstimator
 from fastml._linear import SoftmaxClassifier, SparsifiableMixin
 from fastml._params import (
@@ -234,7 +234,7 @@ class LogisticRegression(LogisticModel):
         """
         state = self.__dict__
         start = self._checked_weights() if self.warm_start and "coef_" in state else None
-        rows = self._with_class_weight(dense_if_faster(self._labelled_rows(X, y, sample_weight)))
+        rows, objective = self._pose(dense_if_faster(self._labelled_rows(X, y, sample_weight)))
         validation = self._validation_rows(X_val, y_val)
         if validation is not None and self.solver != "gd":
             raise ValueError("X_val and y_val are only used with solver='gd'.")
@@ -243,7 +243,6 @@ class LogisticRegression(LogisticModel):
                 f"warm_start needs the same features and classes, but coef_ has shape "
                 f"{start[0].shape} and the data need {(self._n_scores, rows.n_features)}."
             )
-        objective = self._objective()
 
         def solve(progress: Progress) -> LinearFit:
             state["loss_curve_"] = progress.losses
@@ -300,6 +299,16 @@ class LogisticRegression(LogisticModel):
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         l1_ratio = 1 if self.penalty == "l1" else 0 if self.penalty == "l2" else self.l1_ratio
         return self._objective_at(float(self.C), float(l1_ratio or 0))
+
+    def _pose(self, rows: Rows) -> tuple[Rows, Objective]:
+        """Apply ``class_weight``: in the loss where that will do, which saves 8 bytes a row."""
+        self._require_two_classes()
+        objective = self._objective()
+        if self.class_weight is not None and any(objective.penalty) and self.solver != "gd":
+            factors = class_factors(self.class_weight, self.classes_, rows)
+            if factors.all():
+                return rows, objective.with_class_weight(factors, rows.class_totals(len(factors)))
+        return self._with_class_weight(rows), objective
 
     def _solve(
         self,

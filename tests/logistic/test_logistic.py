@@ -259,7 +259,7 @@ def test_labels_and_weights_need_little_memory_beside_ten_narrow_columns(kind):
     X, y, weight = X.astype(np.float32), y.astype(kind), np.arange(len(y)) % 3.0
     assert peak_memory(LogisticRegression(), X, y, weight) < X.nbytes / 4
     balanced = LogisticRegression(class_weight="balanced")
-    assert peak_memory(balanced, X, y) < X.nbytes / 4 + weight.nbytes
+    assert peak_memory(balanced, X, y) < X.nbytes / 4
 
 
 @pytest.mark.parametrize(("solver", "n_features"), [("lbfgs", 3), ("gd", 3), ("saga", 500)])

@@ -14,6 +14,7 @@ from fastml._solvers.smooth.lone_columns import merge_lone_columns
 from fastml._solvers.smooth.newton import ROUGH, Newton
 from fastml._solvers.smooth.problem import Problem
 from fastml._solvers.smooth.row_span import RowSpan, find_span
+from fastml._solvers.smooth.small import fit_if_small
 from fastml._solvers.smooth.working_sets import minimise_on_working_sets, wants_working_sets
 
 UNTHREADED_SIZE = 60  # BLAS starts no threads for so few parameters
@@ -42,6 +43,8 @@ def minimise(
     if basis is not None and start is not None:
         start = start._replace(coef=start.coef @ basis)
     problem = Problem(rows, objective, n_scores, fit_intercept)
+    if basis is None and (small := fit_if_small(problem, start, rtol, max_iter, progress)):
+        return small
 
     def finished() -> LinearFit:
         fit = newton.fit()

@@ -7,11 +7,13 @@ Gaussians lie from the origin or from each other.
 
 import numpy as np
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from .links cimport ARGMAX, IDENTITY, LOG_SUM_EXP, Link, apply_link, as_link, write_rows
 from .matrix cimport as_matrix, load_panel, load_rows, value_bytes
+from .registers cimport in_register
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, load, load_first, muladd, prefetch, round_up,
     splat, store, sum_each, vmax,
@@ -195,7 +197,7 @@ cdef inline inlined _add_row_squares(
         if by_column:
             scale[c] = _load_some(scales + c * d + column, n)
     for i in range(DOUBLE_LANES):
-        x = _load_some(rows[i] + column, n)
+        x = in_register(_load_some(rows[i] + column, n))
         for c in range(n_gaussians):
             z = (x - mean[c]) * scale[c] if by_column else x - mean[c]
             squares[c * DOUBLE_LANES + i] = muladd(z, z, squares[c * DOUBLE_LANES + i])
@@ -261,8 +263,14 @@ cdef class DensityJob(Job):
         values = ascontiguousarray(values, FLOAT64)
         if values.shape != shape:
             raise ValueError(f"The model's {name} have shape {values.shape}; expected {shape}.")
+        cdef Py_buffer buffer
+        PyObject_GetBuffer(values, &buffer, PyBUF_SIMPLE)
+        cdef const double* data = <const double*>buffer.buf
+        PyBuffer_Release(&buffer)
+        if <size_t>data % sizeof(double):
+            return self.hold(values.copy(), shape, name)
         self._arrays.append(values)
-        return <const double*>as_matrix(values if len(shape) == 2 else values.reshape(1, -1)).data
+        return data
 
     cdef int prepare(self, X, gaussians) except -1:
         self.X, self.form, self._arrays = as_matrix(X), FORMS[gaussians.form], []

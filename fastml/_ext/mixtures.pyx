@@ -6,32 +6,33 @@ them sums them with a row in each lane. Otherwise it picks out its members, and 
 
 import numpy as np
 
+from libc.math cimport INFINITY, log
 from libc.string cimport memcpy, memset
 
 from .gaussians cimport DensityJob
-from .gram cimport add_gram
-from .matrix cimport as_matrix
+from .matrix cimport as_matrix, as_values
+from .share_sums cimport (
+    GRAM_ROWS, SIDE, Component, Members, Panel, add_in_lanes, add_products, add_squares, fold_lanes,
+)
 from .simd cimport (
-    DOUBLE_LANES, VECTOR_REGISTERS, Vec, ceil_div, count_bits, inlined, intp, lane_sum, lanes_less,
-    load, muladd, round_up, splat, store, sum_each, vexp, vlog, vmax, where_less,
+    DOUBLE_LANES, Vec, count_bits, intp, lane_sum, lanes_less, load, round_up, splat, store,
+    store_first, vexp, vlog, vmax, vmin, where_less,
 )
 from .threads cimport carve, count_parts, part_start
-from .tiles cimport clear_tile
 from .vectors cimport add_multiple
 
 from .checks import require_finite
 
+cdef object empty = np.empty
+
 # Smaller responsibilities are dropped. All of them together are below rounding level in any
 # component that holds over a ten-thousandth of the data.
 cdef double NEGLIGIBLE = 1e-20
+cdef double PAIRED_COST = 0.7  # of a component's squares, when two are summed at once
 
 cdef enum:
-    SIDE = 2 + VECTOR_REGISTERS // 16  # of a tile of products: 3 x 3 in 16 registers, 4 x 4 in 32
-    MAX_SIDE = 4
     MAX_LANE_COLUMNS = 8 * SIDE  # with more, a full scatter is faster along rows
     MAX_LANE_SUMS = 8192  # vectors, which stay in L2
-    STRIP_VECTORS = 4
-    GRAM_ROWS = 64  # two chunks of this many rows share L1 with the batch
     MAX_BATCH = 2048
     # One thread adds the parts' sums, so beyond a few parts each must have many rows.
     FEW_PARTS = 8
@@ -39,186 +40,9 @@ cdef enum:
     SLOW_BATCH = 10_000_000  # work of a few milliseconds, so worth interrupting
 
 
-# Where one component's sums are. Products are a line of `width` values, or n_cols such lines.
-# Sums in lanes have the same layout, with a vector in place of each value.
-cdef struct Sums:
-    double* first
-    double* products
-
-
-# A batch with a row in each lane, and one component's shares in it.
-cdef struct Panel:
-    const double* columns
-    intp stride
-    intp count
-    const double* shares
-
-
-# The rows of a batch that a component has a share in.
-cdef struct Members:
-    intp count
-    const double** rows
-    double* shares
-
-
-# Which products of some columns with some others a tile holds.
-cdef enum Tile:
-    SQUARES
-    TRIANGLE
-    RECTANGLE
-
-
-cdef inline inlined _add_vector(double* sums, intp index, Vec[double] v) noexcept nogil:
-    store(sums + index * DOUBLE_LANES, load(sums + index * DOUBLE_LANES) + v)
-
-
-cdef inline inlined _add_tile(
-    Tile tile, int n, intp top, intp left, Sums sums, Panel panel, const double* centre, intp width
-) noexcept nogil:
-    """Products of the n columns from `top` with those from `left`; on the diagonal, sums too."""
-    cdef Vec[double] products[MAX_SIDE * MAX_SIDE]
-    cdef Vec[double] first[MAX_SIDE]
-    cdef Vec[double] deviations[MAX_SIDE]
-    cdef Vec[double] weighted
-    cdef const double* own = panel.columns + top * panel.stride
-    cdef const double* others = panel.columns + left * panel.stride
-    cdef intp row
-    cdef int i, j
-    for i in range(n):
-        first[i] = splat(0.0)
-        clear_tile(&products[i * SIDE], SIDE)
-    for row from 0 <= row < panel.count by DOUBLE_LANES:
-        for j in range(SIDE if tile == RECTANGLE else n):
-            deviations[j] = load(others + j * panel.stride + row) - splat(centre[left + j])
-        for i in range(n):
-            if tile == RECTANGLE:
-                weighted = load(own + i * panel.stride + row) - splat(centre[top + i])
-            else:
-                weighted = deviations[i]
-            weighted = weighted * load(panel.shares + row)
-            first[i] = first[i] + weighted
-            for j in range(SIDE):
-                if tile == RECTANGLE or j == i or (tile == TRIANGLE and j < i):
-                    products[i * SIDE + j] = muladd(weighted, deviations[j], products[i * SIDE + j])
-    for i in range(n):
-        if tile != RECTANGLE:
-            _add_vector(sums.first, top + i, first[i])
-        for j in range(SIDE):
-            if tile == RECTANGLE or j == i or (tile == TRIANGLE and j < i):
-                _add_vector(sums.products, (top + i) * width + left + j, products[i * SIDE + j])
-
-
-cdef inline inlined _add_band(
-    int n, intp top, bint full, Sums sums, Panel panel, const double* centre, intp width
-) noexcept nogil:
-    cdef intp left
-    if full:
-        for left from 0 <= left < top by SIDE:
-            _add_tile(RECTANGLE, n, top, left, sums, panel, centre, width)
-        _add_tile(TRIANGLE, n, top, top, sums, panel, centre, width)
-    else:
-        _add_tile(SQUARES, n, top, top, sums, panel, centre, 0)
-
-
-cdef void _add_in_lanes(
-    bint full, Sums sums, Panel panel, const double* centre, intp d, intp width
-) noexcept nogil:
-    cdef intp top
-    for top from 0 <= top < d by SIDE:
-        if d - top >= SIDE:
-            _add_band(SIDE, top, full, sums, panel, centre, width)
-        elif d - top == 3:
-            _add_band(3, top, full, sums, panel, centre, width)
-        elif d - top == 2:
-            _add_band(2, top, full, sums, panel, centre, width)
-        else:
-            _add_band(1, top, full, sums, panel, centre, width)
-
-
-cdef void _fold_lanes(const double* lanes, double* sums, intp count) noexcept nogil:
-    cdef Vec[double] square[DOUBLE_LANES]
-    cdef intp i
-    cdef int j
-    for i from 0 <= i < count by DOUBLE_LANES:
-        for j in range(DOUBLE_LANES):
-            square[j] = load(lanes + (i + j) * DOUBLE_LANES)
-        _add_vector(sums + i, 0, sum_each(&square[0]))
-
-
-cdef inline inlined _add_strip(
-    int vectors, bint full, Sums sums, Members members, const double* centre, intp column,
-    double* plain, double* weighted, intp width,
-) noexcept nogil:
-    """Sum some columns' deviations, and their squares; or if `full`, write them out instead."""
-    cdef Vec[double] first[STRIP_VECTORS]
-    cdef Vec[double] squares[STRIP_VECTORS]
-    cdef Vec[double] centres[STRIP_VECTORS]
-    cdef Vec[double] share, deviation, scaled
-    cdef const double* row
-    cdef intp i, j
-    cdef int v
-    clear_tile(&first[0], vectors)
-    clear_tile(&squares[0], vectors)
-    for v in range(vectors):
-        centres[v] = load(centre + column + v * DOUBLE_LANES)
-    for i in range(members.count):
-        row, share = members.rows[i], splat(members.shares[i])
-        for v in range(vectors):
-            j = column + v * DOUBLE_LANES
-            deviation = load(row + j) - centres[v]
-            scaled = share * deviation
-            first[v] = first[v] + scaled
-            if full:
-                store(plain + i * width + j, deviation)
-                store(weighted + i * width + j, scaled)
-            else:
-                squares[v] = muladd(scaled, deviation, squares[v])
-    for v in range(vectors):
-        _add_vector(sums.first + column, v, first[v])
-        if not full:
-            _add_vector(sums.products + column, v, squares[v])
-
-
-cdef inline inlined _add_strips(
-    bint full, Sums sums, Members members, const double* centre, double* plain, double* weighted,
-    intp width,
-) noexcept nogil:
-    cdef intp column = 0
-    while width - column >= STRIP_VECTORS * DOUBLE_LANES:
-        _add_strip(STRIP_VECTORS, full, sums, members, centre, column, plain, weighted, width)
-        column += STRIP_VECTORS * DOUBLE_LANES
-    if width - column == 3 * DOUBLE_LANES:
-        _add_strip(3, full, sums, members, centre, column, plain, weighted, width)
-    elif width - column == 2 * DOUBLE_LANES:
-        _add_strip(2, full, sums, members, centre, column, plain, weighted, width)
-    elif width > column:
-        _add_strip(1, full, sums, members, centre, column, plain, weighted, width)
-
-
-cdef void _add_squares(
-    Sums sums, Members members, const double* centre, intp width
-) noexcept nogil:
-    _add_strips(False, sums, members, centre, NULL, NULL, width)
-
-
-cdef void _add_products(
-    Sums sums, Members members, const double* centre, intp d, intp width, double* chunks
-) noexcept nogil:
-    cdef double* weighted = chunks + GRAM_ROWS * width
-    cdef intp remaining = members.count
-    while remaining:
-        members.count = ceil_div(remaining, ceil_div(remaining, GRAM_ROWS))
-        _add_strips(True, sums, members, centre, chunks, weighted, width)
-        add_gram(sums.products, width, weighted, chunks, width, d, members.count)
-        members.rows += members.count
-        members.shares += members.count
-        remaining -= members.count
-
-
-cdef Members _find_members(Members batch, const double** found) noexcept nogil:
+cdef Members _find_members(Members batch, double* shares, const double** found) noexcept nogil:
     """Move the non-zero shares to the front."""
     cdef intp i, row, n_found = 0
-    cdef double* shares = batch.shares
     cdef double share
     for i from 0 <= i < batch.count by DOUBLE_LANES:
         if lanes_less(splat(0.0), load(shares + i)):
@@ -226,7 +50,7 @@ cdef Members _find_members(Members batch, const double** found) noexcept nogil:
                 share = shares[row]
                 shares[n_found], found[n_found] = share, batch.rows[row]
                 n_found += share > 0
-    return Members(n_found, found, shares)
+    return Members(found, n_found, batch.width)
 
 
 cdef double _exponentiate(
@@ -282,6 +106,8 @@ cdef struct Work:
 
 cdef class _Expectation(DensityJob):
     cdef const double* weights
+    cdef double* soft_weights
+    cdef double drift
     cdef double* centres  # (k, width)
     cdef double* summaries  # (parts, size)
     # A summary has lines of `width` values: for each component its total, its first moments and
@@ -320,54 +146,97 @@ cdef class _Expectation(DensityJob):
             start += count
             if start < stop and self.interrupted():
                 return
-        _fold_lanes(work.lanes, summary, self.has_lanes * self.size)
+        fold_lanes(work.lanes, summary, self.has_lanes * self.size)
 
     cdef void accumulate(self, intp start, intp count, Work work, double* summary) noexcept nogil:
-        cdef intp c, i, n_members, d = self.X.n_cols, width = self.width, stride = self.score_stride
+        cdef intp i, stride = self.score_stride
         cdef double* weights = work.shares + self.k * stride
         cdef double* factors = weights + stride
-        cdef double* shares
-        cdef double* lanes
-        cdef double* total
-        cdef const double* centre
-        cdef bint has_rows = False
-        cdef Members members
         if self.weights:
             memcpy(weights, self.weights + start, 8 * count)
         else:
             for i from 0 <= i < count by DOUBLE_LANES:
                 store(weights + i, splat(1.0))
         store(weights + count, splat(0.0))
-        summary[self.size - width] += _exponentiate(
+        if self.soft_weights:
+            self.set_soft_rows_aside(work.shares, count, weights, self.soft_weights + start)
+        summary[self.size - self.width] += _exponentiate(
             work.shares, self.k, stride, count, weights, factors
         )
+        self.add_components(start, count, work, factors, summary)
+
+    cdef void add_components(
+        self, intp start, intp count, Work work, const double* factors, double* summary
+    ) noexcept nogil:
+        cdef intp c, n_members, place, d = self.X.n_cols, width = self.width
+        cdef double* shares
+        cdef bint has_rows = False
+        cdef Members members, batch = Members(work.rows, count, width)
+        cdef Component owner
+        cdef Component pair[2]  # of those that sum squares along all rows
+        cdef int n_waiting = 0
         for c in range(self.k):
             if self.slow and self.interrupted():
                 return
-            shares, centre = work.shares + c * stride, self.centres + c * width
-            total = summary + c * self.lines * width
-            n_members = _share_out(shares, factors, count, total)
+            shares, place = work.shares + c * self.score_stride, c * self.lines * width
+            n_members = _share_out(shares, factors, count, summary + place)
             if not n_members:
                 continue
+            owner = Component(shares, self.centres + c * width, summary + place + width)
             if self.has_lanes and n_members > self.lanes_above * count:
-                lanes = work.lanes + (c * self.lines + 1) * width * DOUBLE_LANES
-                _add_in_lanes(
-                    self.full, Sums(lanes, lanes + width * DOUBLE_LANES),
-                    Panel(work.panels, self.stride, count, shares), centre, d, width,
-                )
+                owner.sums = work.lanes + (place + width) * DOUBLE_LANES
+                add_in_lanes(self.full, owner, Panel(work.panels, self.stride, count), d, width)
                 continue
             if not has_rows:
                 self.point_at_rows(start, count, work.copy, work.rows)
                 has_rows = True
-            members = Members(count, work.rows, shares)
+            members = batch
             if n_members <= self.all_above * count:
-                members = _find_members(members, work.rows + self.batch)
+                members = _find_members(batch, shares, work.rows + self.batch)
             if self.full:
-                _add_products(
-                    Sums(total + width, total + 2 * width), members, centre, d, width, work.chunks
-                )
+                add_products(owner, members, d, work.chunks)
+            elif members.count < count:
+                add_squares(&owner, 1, members)
             else:
-                _add_squares(Sums(total + width, total + 2 * width), members, centre, width)
+                pair[n_waiting], n_waiting = owner, 1 - n_waiting
+                if not n_waiting:
+                    add_squares(pair, 2, batch)
+        if n_waiting:
+            add_squares(pair, 1, batch)
+
+    cdef void set_soft_rows_aside(
+        self, const double* scores, intp count, double* weights, double* soft_weights
+    ) noexcept nogil:
+        cdef Vec[double] score, top, second, lead, weight, hard, zero = splat(0.0)
+        cdef double peak = self.offsets[0]  # less a score, it is at least ‖z‖² / 2
+        cdef intp i, c
+        for c in range(1, self.k):
+            peak = max(peak, self.offsets[c])
+        cdef double needed = self.drift * (2 * peak + self.X.n_cols) - log(NEGLIGIBLE)
+        for i from 0 <= i < count by DOUBLE_LANES:
+            top, second = load(scores + i), splat(<double>-INFINITY)
+            for c in range(1, self.k):
+                score = load(scores + c * self.score_stride + i)
+                second = vmax(vmin(score, top), second)
+                top = vmax(score, top)
+            lead = top * splat(1 + self.drift) - second * splat(1 - self.drift)
+            weight = load(weights + i)
+            hard = where_less(splat(needed), lead, weight, zero)
+            store(weights + i, hard)
+            store_first(soft_weights + i, weight - hard, min(count - i, <intp>DOUBLE_LANES))
+
+    cdef unpadded_sums(self):
+        cdef intp _, line, j, n_kept, d = self.X.n_cols
+        cdef const double* source = self.summaries
+        result = empty((self.k, self.lines, d))
+        cdef double* out = <double*>self.hold(result, result.shape, "sums")
+        for _ in range(self.k):
+            for line in range(self.lines):
+                n_kept = line - 1 if self.full and line > 1 else d
+                for j in range(d):
+                    out[j] = source[j if line else 0] if j < n_kept else 0
+                source, out = source + self.width, out + d
+        return result
 
     cdef void plan(self) noexcept:
         cdef intp d = self.X.n_cols, width = self.width
@@ -389,21 +258,26 @@ cdef class _Expectation(DensityJob):
         else:
             in_lanes = 1.2 * d / DOUBLE_LANES
         self.lanes_above = (in_lanes - picking) / along
-        self.all_above = 1 - picking / along
+        self.all_above = (1 if self.full else PAIRED_COST) - picking / along
 
 
-def expect(X, weights, gaussians, centres, bint full):
+def expect(X, weights, gaussians, centres, bint full, soft_weights=None, double drift=0):
     """The log-likelihood, and for each component Σ r, Σ r (x - c) and Σ r (x - c)(x - c)ᵀ.
 
-    r is a row's weight times its responsibility, and c the component's row of `centres`. Of the
-    last sum there is the lower triangle if `full`, and otherwise only the diagonal. Raises where X
-    is not finite.
+    r is a row's weight times its responsibility, and c the component's row of `centres`. The sums
+    are lines of d values: the first repeated, the second, and the lower triangle of the third if
+    `full`, or else its diagonal. Raises where X is not finite.
+
+    Given `soft_weights`, only hard rows count: those that would belong to one component alone even
+    if each log density moved by `drift` times (‖z‖² + d) / 2, for the whitened row z. The other
+    rows' weights are written there, among zeros.
     """
     cdef _Expectation job = _Expectation.__new__(_Expectation)
     job.prepare(X, gaussians)
     cdef intp i, j, n = job.X.n_rows, d = job.X.n_cols, k = job.k, width = job.width
     if weights is not None:
         job.weights = job.hold(weights, (n,), "sample weights")
+    job.soft_weights, job.drift = <double*>as_values(soft_weights, n), drift
     job.full = full
     job.plan()
     cdef double work = job.work_per_row + job.size / 16.0
@@ -412,7 +286,7 @@ def expect(X, weights, gaussians, centres, bint full):
     job.n_parts = min(job.n_parts, max(<intp>FEW_PARTS, n // PART_ROWS))
 
     # The parts' summaries, which start on a cache line, and then the padded centres.
-    memory = np.empty((1, k * width + job.n_parts * job.size + 8))
+    memory = empty((1, k * width + job.n_parts * job.size + 8))
     cdef double* base = <double*>as_matrix(memory).data
     job.summaries = <double*>round_up(<intp>base, 64)
     job.centres = job.summaries + job.n_parts * job.size
@@ -427,7 +301,4 @@ def expect(X, weights, gaussians, centres, bint full):
 
     for i in range(1, job.n_parts):
         add_multiple(job.summaries, 1, job.summaries + i * job.size, job.size)
-    cdef intp skipped = job.summaries - base
-    summary = memory[0, skipped : skipped + job.size - width].reshape(k, job.lines, width)
-    products = summary[:, 2:, :d] if full else summary[:, 2, :d]
-    return job.summaries[job.size - width], summary[:, 0, 0], summary[:, 1, :d], products
+    return job.summaries[job.size - width], job.unpadded_sums()

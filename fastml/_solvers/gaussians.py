@@ -27,13 +27,14 @@ class Gaussians(NamedTuple):
 
 def weighted_gaussians(form: str, weights: Array, means: Array, whiteners: Array) -> Gaussians:
     """Gaussians whose densities integrate to `weights`."""
-    weights, whiteners = np.asarray(weights, np.float64), np.asarray(whiteners, np.float64)
+    weights = np.ascontiguousarray(weights, np.float64)
+    whiteners = np.ascontiguousarray(whiteners, np.float64)
     means = np.asarray(means)
     if means.ndim != 2 or weights.shape != means.shape[:1]:
         raise ValueError(f"Means of shape {means.shape} do not match weights {weights.shape}.")
-    scales = whiteners.diagonal(0, -2, -1) if form in ("full", "tied") else whiteners
-    scales = scales.reshape(1 if form == "tied" else len(scales), -1)
-    if (offsets := log_offsets(weights, scales, means.shape[1])) is None:
+    n_lines = whiteners.shape[-1] if form in ("full", "tied") else 1
+    each = whiteners.reshape(1 if form == "tied" else len(whiteners), n_lines, -1)
+    if (offsets := log_offsets(weights, each, means.shape[1])) is None:
         raise ValueError(f"The model's covariances, of shape {whiteners.shape}, are not positive.")
     return Gaussians(form, means, whiteners, offsets)
 

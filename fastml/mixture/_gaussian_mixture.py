@@ -26,8 +26,8 @@ from fastml._params import (
 )
 from fastml._solvers.blas import serial_blas
 from fastml._solvers.mixture.em import Run, batch_em, online_step
-from fastml._solvers.mixture.model import SCATTERS, Family, Mixture
-from fastml._solvers.mixture.starts import points, start, with_precisions
+from fastml._solvers.mixture.model import SCATTERS, Family, Mixture, covariance_shape
+from fastml._solvers.mixture.starts import given_mixture, start
 from fastml._solvers.moments import Moments, moments
 from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._typing import Array, Data, Seed
@@ -305,14 +305,16 @@ class GaussianMixture(MixtureDensity, IterativeEstimator):
         if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-6):
             raise ValueError("weights_init should be in the range [0, 1], and sum to 1.")
         if weights is not None and means is not None and precisions is not None:
-            yield with_precisions(points(family, means)._replace(weights=weights), precisions)
+            yield given_mixture(family.form, weights, means, precisions)
             return
         rng = np.random.default_rng(seed_from(self.random_state))
         for _ in range(self.n_init):
             mixture = start(rows, family, self.init_params, k, int(rng.integers(2**53)))
             mixture = mixture if weights is None else mixture._replace(weights=weights)
             mixture = mixture if means is None else mixture._replace(means=means)
-            yield mixture if precisions is None else with_precisions(mixture, precisions)
+            if precisions is not None:
+                mixture = given_mixture(family.form, mixture.weights, mixture.means, precisions)
+            yield mixture
 
     def _given(self, name: str, shape: tuple[int, ...]) -> Array | None:
         if getattr(self, name) is None:
@@ -323,9 +325,7 @@ class GaussianMixture(MixtureDensity, IterativeEstimator):
         return values
 
     def _covariance_shape(self) -> tuple[int, ...]:
-        k, d = self.n_components, self.n_features_in_
-        shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
-        return shapes[self.covariance_type]
+        return covariance_shape(self.covariance_type, self.n_components, self.n_features_in_)
 
     def _fitted_mixture(self) -> Mixture:
         shapes = len(self.weights_), np.shape(self.covariances_)

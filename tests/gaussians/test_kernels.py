@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 from threadpoolctl import threadpool_limits
 
 from fastml._ext.gaussians import evaluate
-from fastml._ext.maximisation import log_offsets, weights_and_covariances, whiten_each
+from fastml._ext.maximisation import Maximisation, Tally, covariance_floor, log_offsets
 from fastml._ext.mixtures import expect
 from fastml._solvers.gaussians import weighted_gaussians
 from tests.support.layouts import LAYOUTS
@@ -43,6 +43,15 @@ def problem(form, n, d, k, spread=1):
     return X, weighted_gaussians(form, weights, means, whiteners), table
 
 
+def weighted_sums(shares, gaps, full):
+    """As `expect` lays them out, from shares (n, k) and gaps (n, k, d)."""
+    terms = shares[..., None] * gaps
+    products = np.einsum("nki,nkj->kij", terms, gaps)
+    products = np.tril(products) if full else products.diagonal(0, 1, 2)[:, None]
+    counts = shares.sum(axis=0)[:, None] * np.ones(gaps.shape[2])
+    return np.hstack([counts[:, None], terms.sum(axis=0)[:, None], products])
+
+
 @pytest.mark.parametrize("size", SIZES, ids=str)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_link(form, size):
@@ -61,13 +70,24 @@ def test_expectation(form, size, spread, rng):
     X, gaussians, table = problem(form, *size, spread)
     weights, centres = rng.integers(0, 4, len(X)) / 2, gaussians.means + 0.25
     shares, gaps = softmax(table, 1) * weights[:, None], X[:, None] - centres
-    log_likelihood, counts, sums, products = expect(X, weights, gaussians, centres, form == "full")
+    log_likelihood, sums = expect(X, weights, gaussians, centres, form == "full")
     assert_allclose(log_likelihood, weights @ logsumexp(table, 1), rtol=1e-11)
-    assert_allclose(counts, shares.sum(axis=0), atol=1e-9)
-    assert_allclose(sums, np.einsum("nk,nki->ki", shares, gaps), atol=1e-9)
-    pattern = "nki,nkj->kij" if form == "full" else "nki,nki->ki"
-    error = products - np.einsum(pattern, shares[..., None] * gaps, gaps)
-    assert_allclose(np.tril(error) if form == "full" else error, 0, atol=1e-9)
+    assert_allclose(sums, weighted_sums(shares, gaps, form == "full"), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [(7, 2, 1), (257, 4, 4), (150, 50, 5), (140, 9, 40)], ids=str)
+@pytest.mark.parametrize("drift", [0, 0.2])
+def test_soft_rows_are_set_aside(size, drift, rng):
+    X, gaussians, table = problem("diag", *size, spread=8 / size[1] ** 0.5)
+    weights, soft_weights = rng.integers(0, 4, len(X)) / 2, np.empty(len(X))
+    moves = drift * (gaussians.offsets.max() - table + X.shape[1] / 2)
+    is_own = table == table.max(axis=1, keepdims=True)
+    lead = (table - moves)[is_own] - np.where(is_own, -np.inf, table + moves).max(axis=1)
+    hard_weights = weights * (lead > np.log(1e20))
+    got = expect(X, weights, gaussians, gaussians.means, False, soft_weights, drift)
+    assert_array_equal(soft_weights, weights - hard_weights)
+    for a, b in zip(got, expect(X, hard_weights, gaussians, gaussians.means, False)):
+        assert_array_equal(a, b)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -135,26 +155,69 @@ def test_wrong_shapes_are_refused(form, part):
         evaluate(X, gaussians._replace(**{part: getattr(gaussians, part)[..., :-1]}))
 
 
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("d", [1, 5])
+def test_sums_settle_into_moments(full, d, rng):
+    X, shares, centres = rng.normal(size=(30, d)), rng.random((30, 3)), rng.normal(size=(3, d))
+    shares[:, 2] = 0
+    tally, sums = Tally(centres, full), weighted_sums(shares, X[:, None] - centres, full)
+    cancellation = tally.settle(sums)
+    counts, means, remainders, scatters = tally.arrays
+    assert_allclose(counts, shares.sum(axis=0))
+    assert_allclose(means, [*(np.average(X, 0, share) for share in shares.T[:2]), centres[2]])
+    assert_allclose(remainders, 0, atol=1e-15)
+    about_means = weighted_sums(shares, X[:, None] - means, full)[:, 2:]
+    assert_allclose(np.tril(scatters) if full else scatters, about_means)
+    assert not full or (scatters == scatters.mT).all()
+    before, after = (
+        weighted_sums(shares, X[:, None] - at, False)[:2, 2] for at in (centres, means)
+    )
+    assert_allclose(cancellation, (before / after).max())
+
+
 @pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 33, 70])
 def test_whiteners_invert_cholesky_factors_in_any_units(d, rng):
     roots = np.tril(rng.normal(size=(3, d, d)), -1) / d + np.eye(d)
     units = 10.0 ** rng.integers(-100, 100, d)
-    covariances = roots @ roots.mT * units * units[:, None]
-    assert_allclose(whiten_each(covariances) * units, np.linalg.inv(roots), atol=1e-12)
-    covariances[2, -1, -1] = 0
-    assert whiten_each(covariances) is None
+    scatters = roots @ roots.mT * units * units[:, None]
+    kernel = Maximisation(np.ones(3), np.zeros((3, d)), scatters, np.zeros(d), 0, False, 0)
+    assert kernel.step()
+    assert_allclose(kernel.arrays[3] * units, np.linalg.inv(roots), atol=1e-12)
+    scatters[2, -1, -1] = 0
+    assert not kernel.step()
 
 
-@pytest.mark.parametrize("shape", [(3, 4, 4), (3, 1, 4), (1, 4, 4)], ids=str)
-def test_weights_and_covariances(shape, rng):
-    counts, scatters, floor = np.array([2.0, 0, 6]), rng.random(shape), rng.random(4)
-    weights, covariances = weights_and_covariances(counts, scatters, floor)
-    divisors = np.reshape([2, 1, 6] if shape[0] == 3 else 8, (-1, 1, 1))
+@pytest.mark.parametrize("form", FORMS)
+def test_maximisation(form, rng):
+    counts, centres, least = np.array([2.0, 0, 6]), rng.random((3, 4)), np.full(4, 0.5)
+    roots = rng.normal(size=(1 if form == "tied" else 3, 4, 4))
+    scatters = roots @ roots.mT
+    floor = least + 0.1 * scatters.sum(axis=0).diagonal() / 8
+    want = scatters / np.reshape(8 if form == "tied" else [2, 1, 6], (-1, 1, 1)) + np.diag(floor)
+    if form in ("diag", "spherical"):
+        scatters, want = (each.diagonal(0, 1, 2)[:, None].copy() for each in (scatters, want))
+    if spherical := form == "spherical":
+        want, floor = want.mean(axis=2, keepdims=True), floor.mean()
+    kernel = Maximisation(counts, centres, scatters, least, 0.1, spherical, 1e-9)
+    assert kernel.step()
+    weights, means, covariances, whiteners, got_floor, offsets = kernel.arrays
     assert_allclose(weights, [0.25, 1e-15, 0.75])
-    assert_allclose(covariances, scatters / divisors + (np.diag(floor) if shape[1] > 1 else floor))
+    assert_array_equal(means, centres)
+    assert_allclose(covariances, want)
+    assert_allclose(got_floor, floor)
+    assert_allclose(covariance_floor(scatters, 8, least, 0.1, spherical), floor)
+    matrices = want if form in ("full", "tied") else want * np.eye(4)
+    assert_allclose(offsets, np.log(weights) - np.linalg.slogdet(2 * np.pi * matrices)[1] / 2)
+    assert_array_equal(offsets, log_offsets(weights, whiteners, 4))
+
+    for moments in counts, centres, scatters:
+        for change, moved in (1e-12, False), (1e-6, True):
+            moments.flat[0] += change
+            kernel.step()
+            assert kernel.moved == moved
 
 
 def test_offsets_of_scales_whose_product_overflows(rng):
     weights, scales = np.array([0.3, 0.7]), 10.0 ** rng.uniform(-100, 300, (2, 50))
     want = np.log(weights) + np.log(scales / np.sqrt(2 * np.pi)).sum(axis=1)
-    assert_allclose(log_offsets(weights, scales, 50), want)
+    assert_allclose(log_offsets(weights, scales[:, None], 50), want)

@@ -13,8 +13,10 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from fastml import GaussianMixture
+from fastml._ext.gaussians import evaluate
 from fastml._ext.mixtures import expect
-from fastml._solvers.mixture import em
+from fastml._solvers.gaussians import weighted_gaussians
+from fastml._solvers.mixture import hard_rows
 from tests.support.groups import groups
 from tests.support.protocol import estimator_checks
 from tests.support.shipping import shipping
@@ -89,12 +91,60 @@ def test_iterates_are_those_of_textbook_em(form, d, spread):
 def test_a_fixed_point_is_not_computed_again(form, monkeypatch):
     X, y = groups(400, 5, 3, spread=3)
     start, passes = X[[np.argmax(y == c) for c in range(3)]], []
-    monkeypatch.setattr(em, "expect", lambda *args: passes.append(1) or expect(*args))
+    monkeypatch.setattr(hard_rows, "expect", lambda *args: passes.append(1) or expect(*args))
     model = GaussianMixture(**given_start(form, start, reg_covar=1e-4, max_iter=90)).fit(X)
     assert len(passes) < 60
     got = model.weights_, model.means_, as_matrices(model), model.lower_bounds_
     for ours, theirs in zip(got, textbook_em(X, form, start, 90, 1e-4)):
         assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12)
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """The number in each pass, with hard rows skipped however small the data is."""
+    counts = []
+    monkeypatch.setattr(hard_rows, "MIN_WORK", 0)
+    monkeypatch.setattr(
+        hard_rows, "expect", lambda X, *args: counts.append(len(X)) or expect(X, *args)
+    )
+    return counts
+
+
+@fixed_steps
+@pytest.mark.parametrize("form", ["diag", "spherical"])
+@pytest.mark.parametrize("seed", range(3))
+def test_skipping_hard_rows_changes_no_iterate(form, seed, rows_read):
+    X, y = groups(1000, 6, 5, spread=12, seed=seed)
+    start = np.vstack([X[[np.argmax(y == c) for c in range(5)]], X[y == 0][1]])  # two share a group
+    model = GaussianMixture(**given_start(form, start, reg_covar=1e-4, max_iter=60)).fit(X)
+    assert rows_read.count(len(X)) < len(rows_read) - rows_read.count(hard_rows.SAMPLE_ROWS) - 10
+    got = model.weights_, model.means_, as_matrices(model), model.lower_bounds_
+    for ours, theirs in zip(got, textbook_em(X, form, start, 60, 1e-4)):
+        assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11)
+
+
+@fixed_steps
+def test_hard_rows_keep_their_weights_from_start_to_start(rows_read, monkeypatch, rng):
+    X, weights = groups(1000, 6, 5, spread=12)[0] + 1e5, rng.integers(0, 3, 1000)
+    X[weights == 0] = 1e100
+    model = GaussianMixture(6, covariance_type="diag", n_init=3, tol=0, max_iter=30, random_state=0)
+    got = model.fit(X, sample_weight=weights).lower_bounds_
+    assert min(rows_read) < 250
+    monkeypatch.setattr(hard_rows, "MIN_WORK", np.inf)
+    assert_allclose(got, model.fit(X, sample_weight=weights).lower_bounds_, rtol=1e-10)
+
+
+@given(d=st.integers(1, 30), power=st.integers(-4, 0), seed=st.integers(0, 1000))
+def test_drift_bounds_every_change_of_log_density(d, power, seed):
+    rng = np.random.default_rng(seed)
+    parts = rng.random(3), rng.normal(size=(3, d)), rng.uniform(0.1, 9, (3, d))
+    sizes = 10.0**power * rng.random(3) ** 3
+    moved = (part * np.exp(rng.normal(0, size, part.shape)) for part, size in zip(parts, sizes))
+    old, new = weighted_gaussians("diag", *parts), weighted_gaussians("diag", *moved)
+    X = old.means[0] + rng.normal(size=(200, d)) * np.geomspace(1e-3, 1e3, 200)[:, None]
+    before = evaluate(X, old)
+    allowed = hard_rows.drift_between(old, new) * (old.offsets - before + d / 2)
+    assert (abs(evaluate(X, new) - before) <= allowed * (1 + 1e-6) + 1e-14 * abs(before)).all()
 
 
 @each_form

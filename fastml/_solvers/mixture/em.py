@@ -1,17 +1,17 @@
 """Expectation maximisation, on a whole data set or on one batch of a stream."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._data.rows import Block, Rows, add_each
-from fastml._ext.centring import centre, settle
-from fastml._ext.mixtures import expect
+from fastml._data.rows import Rows, add_each
+from fastml._ext.maximisation import Tally
 from fastml._solvers.gaussians import Gaussians
-from fastml._solvers.mixture.model import SCATTERS, Family, Mixture
+from fastml._solvers.mixture.hard_rows import component_sums
+from fastml._solvers.mixture.model import Family, Maximiser, Mixture
 from fastml._solvers.moments import Moments
 from fastml._solvers.progress import Progress
 from fastml._typing import Array
@@ -19,7 +19,6 @@ from fastml._typing import Array
 # Sums of squares may be this much larger than the variances that are taken from them, which
 # leaves ten digits: well clear of the default floor.
 MAX_CANCELLATION = 1e6
-ROUNDING = 1e-13  # a smaller relative change in a parameter is rounding error in the sums
 
 
 class Run(NamedTuple):
@@ -48,101 +47,100 @@ def batch_em(
 
     `overall` is the moments of `rows`, with a full scatter if the covariance is tied.
     """
+    expectation = Expectation(rows, overall, family, mixture.means)
+    maximiser, gaussians = Maximiser(family, expectation.summary), mixture.gaussians
     bounds: list[float] = []
-    settled = False
+    moved = True
+
+    def snapshot() -> Run:
+        return Run(deepcopy(mixture), bounds)
+
     for _ in progress.iterations(max_iter):
-        if not settled:  # from a fixed point, which only a tiny `tol` reaches, iterations repeat
-            bound, summary = expectation(rows, overall, family, mixture)
-            previous, mixture = mixture, family.maximise(summary)
-            flat = math.isclose(bound, previous_bound, rel_tol=ROUNDING, abs_tol=ROUNDING)
-            settled = flat and _coincide(previous, mixture)
+        if moved:  # from a fixed point, which only a tiny `tol` reaches, iterations repeat
+            bound = expectation.step(gaussians)
+            moved = maximiser.step()
+            mixture, gaussians = maximiser.mixture, maximiser.gaussians
         bounds.append(bound)
         converged = abs(bound - previous_bound) < tol
-        stopped = progress.report(-bound, partial(Run, mixture, bounds))
+        stopped = progress.report(-bound, snapshot)
         if converged or stopped:
             return Run(mixture, bounds, converged, stopped)
         previous_bound = bound
     return Run(mixture, bounds)
 
 
-def _coincide(old: Mixture, new: Mixture) -> bool:
-    """Whether all parameters agree to rounding, in units of each component's deviations."""
-    if SCATTERS[new.form] == "diagonal":
-        deviations, scales = np.sqrt(new.covariances).reshape(len(new.means), -1), new.covariances
-    else:
-        deviations = np.sqrt(new.covariances.diagonal(0, -2, -1))
-        scales = deviations[..., None] * deviations[..., None, :]
-    return bool(
-        (abs(new.weights - old.weights) <= ROUNDING * new.weights).all()
-        and (abs(new.means - old.means) <= ROUNDING * deviations).all()
-        and (abs(new.covariances - old.covariances) <= ROUNDING * scales).all()
-    )
-
-
 def online_step(
     rows: Rows, overall: Moments, family: Family, mixture: Mixture, step: float
 ) -> tuple[float, Mixture]:
     """Move the mixture's moments a fraction `step` of the way to those of a batch."""
-    bound, summary = expectation(rows, overall, family, mixture)
+    expectation = Expectation(rows, overall, family, mixture.means)
+    bound, summary = expectation.step(mixture.gaussians), expectation.summary
     share = step / overall.weight
     summary = replace(summary, weight=share * summary.weight, scatter=share * summary.scatter)
     return bound, family.maximise(mixture.moments(1 - step) + summary)
 
 
-def expectation(
-    rows: Rows, overall: Moments, family: Family, mixture: Mixture
-) -> tuple[float, Moments]:
-    """The E-step: the mean log-likelihood, and each component's moments."""
-    if mixture.form != "tied":
-        return _component_moments(rows, family, mixture, full=mixture.form == "full")
+class Expectation:
+    """E-steps. Each overwrites the components' moments in `summary`."""
 
-    # The pooled scatter is the overall one less that of the means, which saves the pass nearly
-    # all its products. Where that cancels, the components are so far apart that a row belongs
-    # to just one, and the direct sum is cheap too.
-    bound, summary = _component_moments(rows, family, mixture, full=False)
-    squares = summary.scatter.sum(axis=0)
-    if (overall.squares / MAX_CANCELLATION <= squares).all():
+    def __init__(self, rows: Rows, overall: Moments, family: Family, means: Array) -> None:
+        self._rows, self._overall, self._family = rows, overall, family
+        self._full = family.form == "full"
+        self._tally = Tally(means, self._full)
+        counts, means, remainder, scatter = self._tally.arrays
+        if self._full:
+            self.summary = Moments(counts, means, remainder, scatter, "full")
+        elif family.form == "tied":
+            self.summary = Moments(counts, means, remainder, overall.scatter.copy(), "pooled")
+        else:
+            self.summary = Moments(counts, means, remainder, scatter[:, 0], "diagonal")
+
+    def step(self, gaussians: Gaussians) -> float:
+        """Returns the mean log-likelihood."""
+        log_likelihood = self._run_pass(gaussians, self._tally, self._full)
+        if gaussians.form == "tied":
+            pooled = self._pooled_scatter(gaussians)
+            self.summary.scatter[:] = (pooled + pooled.T) / 2
+        return log_likelihood / self._rows.total_weight
+
+    def _pooled_scatter(self, gaussians: Gaussians) -> Array:
+        """The overall scatter less that of the means, which saves a pass nearly all its products.
+
+        Where that cancels, the components are so far apart that a row belongs to just one, and the
+        direct sum is cheap too.
+        """
+        overall, summary = self._overall, self.summary
+        squares = self._tally.arrays[3].sum(axis=(0, 1))
+        if (overall.squares / MAX_CANCELLATION > squares).any():
+            each = Tally(summary.mean, True)
+            self._run_pass(gaussians, each, full=True)
+            return each.arrays[3].sum(axis=0)
         gaps = (summary.mean_from(overall.mean) - overall.remainder) * (overall.squares > 0)
         pooled = overall.scatter - (gaps.T * summary.weight) @ gaps
         np.fill_diagonal(pooled, squares)
-    else:
-        pooled = _component_moments(rows, family, mixture, full=True)[1].scatter.sum(axis=0)
-    return bound, replace(summary, scatter=(pooled + pooled.T) / 2, kind="pooled")
+        return pooled
 
-
-def _component_moments(
-    rows: Rows, family: Family, mixture: Mixture, *, full: bool
-) -> tuple[float, Moments]:
-    """Sums are taken about the old means, and once more if a mean moves too far for that."""
-    gaussians, means = mixture.gaussians, mixture.means
-    for _ in range(2):
-        log_likelihood, counts, sums, scatter = rows.reduce(
-            _expect, gaussians, means, full, merge=add_each
-        )
-        squares = scatter.diagonal(0, 1, 2) if full else scatter
-        means, remainder, centred = np.array(means, np.float64), sums.copy(), squares.copy()
-        cancellation = settle(counts, means, remainder, centred)
-        if not math.isfinite(log_likelihood) or math.isnan(cancellation):
-            raise ValueError(
-                "The log-likelihood overflows: rows of X are too many standard deviations from "
-                "every component. Rescale X, or start closer to it."
+    def _run_pass(self, gaussians: Gaussians, tally: Tally, full: bool) -> float:
+        """Sums are taken about the old means, and once more if a mean moves too far for that."""
+        counts, means, _, scatter = tally.arrays
+        for _ in range(2):
+            log_likelihood, sums = self._rows.reduce(
+                component_sums, gaussians, means, full, merge=add_each
             )
-        if cancellation <= MAX_CANCELLATION:
-            break
-        floored = centred + counts[:, None] * family.floor(centred, counts)
-        if (squares / MAX_CANCELLATION <= floored).all():
-            break
+            cancellation = tally.settle(sums)
+            if not math.isfinite(log_likelihood) or math.isnan(cancellation):
+                raise ValueError(
+                    "The log-likelihood overflows: rows of X are too many standard deviations from "
+                    "every component. Rescale X, or start closer to it."
+                )
+            if cancellation <= MAX_CANCELLATION:
+                break
+            squares, centred = _diagonals(sums[:, 2:]), _diagonals(scatter)
+            floored = centred + counts[:, None] * self._family.floor(centred, counts.sum())
+            if (squares / MAX_CANCELLATION <= floored).all():
+                break
+        return log_likelihood
 
-    if full:
-        scatter = scatter.copy()
-        centre(scatter, sums / np.sqrt(counts + (counts == 0))[:, None], centred)
-    summary = Moments(
-        counts, means, remainder, scatter if full else centred, "full" if full else "diagonal"
-    )
-    return log_likelihood / rows.total_weight, summary
 
-
-def _expect(
-    block: Block, gaussians: Gaussians, centres: Array, full: bool
-) -> tuple[float, Array, Array, Array]:
-    return expect(block.X, block.weight, gaussians, centres, full)
+def _diagonals(products: Array) -> Array:
+    return products[:, 0] if products.shape[1] == 1 else products.diagonal(0, 1, 2)

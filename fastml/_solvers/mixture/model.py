@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._ext.maximisation import weights_and_covariances, whiten_each
+from fastml._ext.maximisation import Maximisation, covariance_floor
 from fastml._solvers.gaussians import (
     SMALLEST_VARIANCE,
     Gaussians,
@@ -21,7 +21,7 @@ from fastml._typing import Array
 # component has collapsed.
 WITHIN_SHARE = 1e-6
 TOTAL_SHARE = 1e-18
-FEW_COLUMNS = 200  # with more, LAPACK's blocked factorisation is faster
+ROUNDING = 1e-13  # a smaller relative change in a parameter is rounding error in the sums
 # Relative ridges for a covariance that rounding has left indefinite despite its floor.
 RESCUE_RIDGES = 1e-12, 1e-9, 1e-6
 
@@ -74,36 +74,65 @@ class Family:
             total = np.full(len(total), total.mean())
         return np.where(total > 0, np.maximum(TOTAL_SHARE * total, SMALLEST_VARIANCE), WITHIN_SHARE)
 
-    def floor(self, squares: Array, counts: Array) -> Array:
+    @property
+    def floor_share(self) -> float:
+        return WITHIN_SHARE if self.reg_covar is None else 0
+
+    def floor(self, squares: Array, weight: float) -> Array:
         """What to add to each column's variances, given components' squares about their means."""
-        if self.reg_covar is not None:
-            return self.least_floor
-        within = (squares if squares.ndim == 1 else squares.sum(axis=0)) / counts.sum()
-        within = within.mean() if self.form == "spherical" else within
-        return WITHIN_SHARE * within + self.least_floor
+        scatters, spherical = np.ascontiguousarray(squares)[:, None], self.form == "spherical"
+        return covariance_floor(scatters, weight, self.least_floor, self.floor_share, spherical)
 
     def maximise(self, summary: Moments) -> Mixture:
         """The M-step. Call it under `serial_blas`."""
-        scatter, floor = summary.scatter, self.floor(summary.squares, summary.weight)
-        n_scatters = 1 if self.form == "tied" else len(scatter)
-        weights, covariances = weights_and_covariances(
-            summary.weight, scatter.reshape(n_scatters, -1, len(floor)), floor
-        )
-        covariances = covariances.reshape(scatter.shape)
-        covariances = covariances.mean(axis=1) if self.form == "spherical" else covariances
-        whiteners = self.whiten(covariances)
-        return Mixture(self.form, weights, summary.mean, covariances, whiteners, floor)
+        maximiser = Maximiser(self, summary)
+        maximiser.step()
+        return maximiser.mixture
 
     def whiten(self, covariances: Array) -> Array:
         if SCATTERS[self.form] == "diagonal":
             if self.reg_covar == 0 and not covariances.all():
                 raise _collapse_error()
             return np.reciprocal(np.sqrt(covariances))
-        d = covariances.shape[-1]
-        each = covariances.reshape(-1, d, d)
-        if d > FEW_COLUMNS or (whiteners := whiten_each(each)) is None:
-            whiteners = np.array([_whitener(covariance) for covariance in each])
-        return whiteners.reshape(covariances.shape)
+        each = covariances.reshape(-1, *covariances.shape[-2:])
+        return np.array([_whitener(covariance) for covariance in each]).reshape(covariances.shape)
+
+
+class Maximiser:
+    """M-steps, each of which overwrites `mixture` and `gaussians`.
+
+    If the summary's arrays are contiguous, they may be rewritten between steps.
+    """
+
+    def __init__(self, family: Family, summary: Moments) -> None:
+        form, (k, d) = family.form, summary.mean.shape
+        scatters = summary.scatter.reshape(1 if form == "tied" else k, -1, d)
+        self._family = family
+        self._kernel = Maximisation(
+            np.ascontiguousarray(summary.weight),
+            np.ascontiguousarray(summary.mean),
+            np.ascontiguousarray(scatters),
+            family.least_floor,
+            family.floor_share,
+            form == "spherical",
+            ROUNDING,
+        )
+        weights, means, covariances, whiteners, floor, offsets = self._kernel.arrays
+        shape = covariance_shape(form, k, d)
+        covariances, whiteners = covariances.reshape(shape), whiteners.reshape(shape)
+        self.mixture = Mixture(form, weights, means, covariances, whiteners, floor)
+        self.gaussians = Gaussians(form, means, whiteners, offsets)
+
+    def step(self) -> bool:
+        """Whether some parameter changed by more than rounding error."""
+        if not self._kernel.step():
+            self.mixture.whiteners[:] = self._family.whiten(self.mixture.covariances)
+            self.gaussians.offsets[:] = self.mixture.gaussians.offsets
+        return self._kernel.moved
+
+
+def covariance_shape(form: str, k: int, d: int) -> tuple[int, ...]:
+    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[form]
 
 
 def _whitener(covariance: Array) -> Array:

@@ -33,13 +33,13 @@ def start(rows: Rows, family: Family, method: str, k: int, seed: int) -> Mixture
     if method == "random":
         return family.maximise(rows.reduce(_random_moments, kind, k, seed))
     centres = (seed_centers if method == "k-means++" else random_centers)(rows, k, seed)
-    return points(family, centres)
+    return _points(family, centres)
 
 
-def with_precisions(mixture: Mixture, precisions: Array) -> Mixture:
+def given_mixture(form: str, weights: Array, means: Array, precisions: Array) -> Mixture:
     """Raises unless the precisions are symmetric and positive definite."""
-    error = ValueError(f"'{mixture.form} precision' should be symmetric, positive-definite.")
-    if SCATTERS[mixture.form] == "diagonal":
+    error = ValueError(f"'{form} precision' should be symmetric, positive-definite.")
+    if SCATTERS[form] == "diagonal":
         if precisions.min() <= 0:
             raise error
         covariances, whiteners = 1 / precisions, np.sqrt(precisions)
@@ -55,15 +55,13 @@ def with_precisions(mixture: Mixture, precisions: Array) -> Mixture:
             raise error
         roots, whiteners = np.linalg.inv(upper), upper.mT
         covariances = roots.mT @ roots
-    return mixture._replace(
-        covariances=covariances, whiteners=whiteners, floor=np.zeros_like(mixture.floor)
-    )
+    return Mixture(form, weights, means, covariances, whiteners, np.zeros(means.shape[1]))
 
 
-def points(family: Family, centres: Array) -> Mixture:
+def _points(family: Family, centres: Array) -> Mixture:
     """Components so narrow that the first E-step gives each row to the nearest."""
     k, d = centres.shape
-    floor = replace(family, reg_covar=None).floor(family.variances, np.ones(1))
+    floor = replace(family, reg_covar=None).floor(family.variances[None], 1)
     if SCATTERS[family.form] == "diagonal":
         covariances = np.tile(floor, (k, 1)) if family.form == "diag" else np.full(k, floor[0])
     else:

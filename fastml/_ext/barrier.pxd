@@ -21,7 +21,7 @@ cdef enum:
 
 @cython.final
 cdef class Hinges:
-    cdef double[:, ::1] table
+    cdef readonly double[:, ::1] table
     cdef intp count, n_squared
 
     cpdef void centre(self, double size, double cost) noexcept nogil

@@ -44,12 +44,6 @@ cdef class Hinges:
         rows = padded[:, : self.count]
         rows[SIGN], rows[COST], rows[PLAIN, n_squared:] = sign, cost, 1
 
-    def views(self):
-        """The shortfalls, duals, slacks, stiffnesses and the exchange."""
-        rows = self.table.base[:, : self.count]
-        pairs = rows[DUAL : DUAL + 2], rows[SLACK : SLACK + 2]
-        return rows[SHORTFALL], *pairs, rows[STIFFNESS], rows[EXCHANGE]
-
     cdef inline Vec[double] get(self, int row, intp j) noexcept nogil:
         return load(&self.table[row, j])
 

@@ -6,6 +6,7 @@ cimport cython
 from libc.math cimport sqrt
 from libc.string cimport memset
 
+from .cholesky cimport factorise
 from .gram cimport SLICE_DEPTH, add_gram
 from .simd cimport (
     DOUBLE_LANES, Vec, load, muladd, round_up, splat, store, store_first, sum_each,
@@ -17,7 +18,7 @@ from .gram import aligned_zeros
 
 cdef enum:
     N_JITTERS = 4
-    LINE = 8  # values in a cache line, and rows of the factor that are found together
+    LINE = 8  # values in a cache line
 
 # Added to the diagonal, relatively, where columns repeat others.
 cdef double[N_JITTERS] JITTERS = [0.0, 1e-14, 1e-11, 1e-8]
@@ -141,31 +142,16 @@ cdef class SmallSystem(System):
         return False
 
     cdef bint decompose(self, const double* ridge, double jitter) noexcept nogil:
-        """Rows that are still to do hold minus the matrix, so that products are added to them."""
-        cdef intp top, i, j, d = self.n_cols, width = self.width
+        cdef intp i, j, d = self.n_cols, width = self.width
         cdef double* upper = self.upper
-        cdef double* row
-        cdef const double* above
-        for top from 0 <= top < d by LINE:
-            for i in range(top, min(top + LINE, d)):
-                for j in range(i, d):
-                    upper[i * width + j] = -self.gram[j * width + i]
-                upper[i * width + i] = (upper[i * width + i] - ridge[i]) * (1 + jitter)
-            multiply(
-                upper + top * width + top, width, upper + top, 1, width, upper + top, width,
-                min(<intp>LINE, d - top), width - top, top, True,
-            )
-            for i in range(top, min(top + LINE, d)):
-                row = upper + i * width
-                for j in range(top, i):
-                    above = upper + j * width
-                    add_multiple(row + top, above[i], above + top, width - top)
-                if not row[i] < 0:
-                    return False
-                self.inverse[i] = 1 / sqrt(-row[i])
-                rescale(row + top, -self.inverse[i], width - top)
-                for j in range(top, i + 1):
-                    row[j] = 0
+        for i in range(d):
+            for j in range(i, d):
+                upper[i * width + j] = self.gram[j * width + i]
+            upper[i * width + i] = (upper[i * width + i] + ridge[i]) * (1 + jitter)
+        if not factorise(upper, width, d, NULL, 0):
+            return False
+        for i in range(d):
+            self.inverse[i], upper[i * width + i] = 1 / upper[i * width + i], 0
         return True
 
     cdef int solve(self, double* b) except -1 nogil:

@@ -19,6 +19,7 @@ from .gram import mirror
 cdef enum:
     SIDE = TILE_DEPTH  # the most rows and columns of a tile
     PITCH = SIDE + 8  # an odd number of lines a row spreads a copied tile in cache
+    LINE = 8  # rows of a small factor that are found together
     SMALL = 64  # columns, up to which a Python call costs more than copying a block
 
 
@@ -26,6 +27,42 @@ cdef struct Span:  # of rows or columns, within one block
     intp block
     intp first
     intp count
+
+
+cdef bint factorise(
+    double* upper, intp stride, intp d, const double* diagonal, double damping
+) noexcept nogil:
+    """The rows in hand hold minus the matrix, so that products are added to them."""
+    cdef intp top, bottom, i, j, n
+    cdef double* row
+    cdef const double* above
+    cdef double pivot
+    cdef bint positive = True
+    for top from 0 <= top < d by LINE:
+        bottom, n = min(top + LINE, d), round_up(d - top, DOUBLE_LANES)
+        for i in range(top, bottom):
+            _scale(upper + i * stride + top, -1, upper + i * stride + top, n)
+        if top:
+            multiply(
+                upper + top * stride + top, stride, upper + top, 1, stride, upper + top, stride,
+                bottom - top, n, top, True,
+            )
+        for i in range(bottom - top):
+            row = upper + (top + i) * stride + top
+            for j in range(i):
+                above = upper + (top + j) * stride + top
+                add_multiple(row, above[i], above, n)
+            pivot = -row[i]
+            if not pivot > (damping / 2 * diagonal[top + i] if diagonal else 0):
+                if not diagonal:
+                    return False
+                pivot, positive = diagonal[top + i], False
+            pivot = sqrt(pivot)
+            _scale(row, -1 / pivot, row, n)
+            for j in range(i):
+                row[j] = 0
+            row[i] = pivot
+    return positive
 
 
 @cython.final
@@ -99,11 +136,12 @@ cdef class Cholesky(Job):
         """A row of tiles is updated, and then divided by its first one, once that is finished."""
         cdef Span rows = self.span(self.level)
         if not self.updating:
-            self.eliminate(rows, self.span(self.level + 1 + index), False, <double*>scratch)
+            self.eliminate(rows, self.span(self.level + 1 + index), <double*>scratch)
             return
         self.update(rows, self.span(self.level + index), <double*>scratch)
         if index == 0:
-            self.eliminate(rows, rows, True, <double*>scratch)
+            diagonal = &self.diagonal[rows.block * self.width + rows.first]
+            factorise(self.tile(rows, rows), self.stride, rows.count, diagonal, self.damping)
 
     cdef void update(self, Span rows, Span columns, double* negated) noexcept nogil:
         """Subtract the products of the finished tiles above."""
@@ -114,31 +152,23 @@ cdef class Cholesky(Job):
             above = self.span(earlier)
             left, right = self.tile(above, rows), self.tile(above, columns)
             for i in range(above.count):
-                _scale(negated + i * PITCH, -1, right + i * stride, columns)
-                _scale(copy + i * PITCH, 1, left + i * stride, rows)
+                _scale(negated + i * PITCH, -1, right + i * stride, columns.count)
+                _scale(copy + i * PITCH, 1, left + i * stride, rows.count)
             multiply(
                 self.tile(rows, columns), stride, copy, 1, PITCH, negated, PITCH, rows.count,
                 columns.count, above.count, True,
             )
 
-    cdef void eliminate(
-        self, Span rows, Span columns, bint on_diagonal, double* negated
-    ) noexcept nogil:
-        """Finish a tile's rows, one after the other."""
+    cdef void eliminate(self, Span rows, Span columns, double* negated) noexcept nogil:
+        """Finish the rows of a tile beside the diagonal, one after the other."""
         cdef double* corner = self.tile(rows, rows)
         cdef double* line
-        cdef double whole, pivot
         cdef intp i, stride = self.stride
         for i in range(rows.count):
             line = self.tile(rows, columns) + i * stride
             multiply(line, 0, corner + i, 0, stride, negated, PITCH, 1, columns.count, i, True)
-            if on_diagonal:
-                whole = self.diagonal[rows.block * self.width + rows.first + i]
-                if not line[i] > self.damping / 2 * whole:
-                    line[i] = whole
-            pivot = sqrt(line[i]) if on_diagonal else corner[i * stride + i]
-            _scale(line, 1 / pivot, line, columns)
-            _scale(negated + i * PITCH, -1, line, columns)
+            _scale(line, 1 / corner[i * stride + i], line, columns.count)
+            _scale(negated + i * PITCH, -1, line, columns.count)
 
     def solve(self, double[:, :, :] vectors):
         """Multiply each vector, which has a row for each block, by the inverse of A, in place."""
@@ -200,7 +230,7 @@ cdef class _Substitution(Job):
                     self.vectors[v, a, i] -= dot(line, &self.vectors[v, b, 0], width)
 
 
-cdef inline void _scale(double* out, double factor, const double* line, Span span) noexcept nogil:
+cdef inline void _scale(double* out, double factor, const double* line, intp n) noexcept nogil:
     cdef intp j
-    for j from 0 <= j < span.count by DOUBLE_LANES:
+    for j from 0 <= j < n by DOUBLE_LANES:
         store(out + j, splat(factor) * load(line + j))

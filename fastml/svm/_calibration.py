@@ -7,6 +7,7 @@ changes nothing.
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -28,7 +29,7 @@ EASIEST = 0.2  # of a pair's variance is added within its classes, or easy pairs
 def fit_sigmoids(held: HeldOut, starts: Array, weight: Array) -> tuple[Array, Array]:
     """Platt's A and B for each pair. Each class's values and weights begin at one of `starts`."""
     weight = weight / min(weight.mean(), 1)  # or Platt's two imagined rows could outweigh all
-    spans = [slice(start, end) for start, end in zip(starts, starts[1:])]
+    spans = [slice(start, end) for start, end in pairwise(starts)]
     classes = np.transpose(np.triu_indices(len(spans), 1))  # (pairs, 2)
     counts, totals = np.diff(starts)[classes], np.add.reduceat(weight, starts[:-1])[classes]
     boundary, unit, spread = _footing(held, spans, weight, counts)

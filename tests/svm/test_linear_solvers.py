@@ -64,6 +64,12 @@ def test_descent_measures_its_gap_and_closes_it(d, storage, epsilon, squared, fr
     assert (gaps < 1e-5 * objectives).all()
 
 
+def views(hinges, n):
+    """The shortfalls, duals, slacks, stiffnesses and the exchange, by the rows of barrier.pxd."""
+    rows = np.asarray(hinges.table)[:, :n]
+    return rows[2], rows[6:8], rows[8:10], rows[3], rows[4]
+
+
 @pytest.mark.kernel
 @pytest.mark.parametrize("n", [1, 7, 8, 9, 33])
 def test_a_hinges_step_solves_its_newton_equations(n, rng):
@@ -71,7 +77,7 @@ def test_a_hinges_step_solves_its_newton_equations(n, rng):
     a, shortfall, scores = rng.uniform(0.1, 0.9, n), rng.normal(size=n), rng.normal(size=n)
     (surplus, loss), mu = rng.uniform(0.5, 1, (2, n)), 0.2
     hinges = Hinges(sign, cost, 0)
-    shortfalls, duals, slacks, stiffness, exchange = hinges.views()
+    shortfalls, duals, slacks, stiffness, exchange = views(hinges, n)
     shortfalls[:], duals[:], slacks[:] = shortfall, (a, 1 - a), (surplus, loss)
     expected = cost @ (a * surplus + (1 - a) * loss), cost @ np.maximum(shortfall, 0)
     assert hinges.linearise() == pytest.approx(expected)
@@ -150,7 +156,7 @@ def test_problems_side_by_side_get_the_answers_that_they_get_alone():
 def test_hinges_start_on_the_central_path_and_in_balance(n_squared, rng):
     sign, cost, shortfall = (-1.0) ** np.arange(9), rng.uniform(1, 2, 9), rng.normal(size=9)
     hinges = Hinges(sign, cost, n_squared)
-    shortfalls, duals, slacks, *_ = hinges.views()
+    shortfalls, duals, slacks, *_ = views(hinges, 9)
     shortfalls[:] = shortfall
     hinges.centre(1.0, 0.3)
     (a, rest), (surplus, loss) = duals, slacks

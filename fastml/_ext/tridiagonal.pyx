@@ -1,11 +1,13 @@
 """Householder's reduction of a symmetric matrix to a tridiagonal one with the same eigenvalues.
 
 Each step reads the lower triangle once, applying the last reflection as it multiplies by the next.
+Plane rotations then find the eigenpairs of a small one.
 """
 
 import numpy as np
 
-from libc.math cimport copysign, fabs, sqrt
+from libc.float cimport DBL_EPSILON
+from libc.math cimport copysign, fabs, hypot, sqrt
 from libc.string cimport memcpy, memset
 
 from .simd cimport (
@@ -21,6 +23,9 @@ cdef enum:
     BLOCK = 8  # squares of this side on the diagonal are stored whole
     ROWS = 4  # of the matrix, updated together
     GROUP = 6  # vectors, reflected together
+    SWEEPS_PER_VALUE = 30  # under two is usual
+
+cdef double UNDERFLOW = 1e-290  # a smaller square may have lost digits
 
 
 cdef class Reduction(Job):
@@ -164,3 +169,74 @@ cdef class _Restoration(Job):
             for g in range(GROUP):
                 factors[g] = splat(-lane_sum(sums[g]))
             u += stride
+
+
+def diagonalise(diagonal, subdiagonal):
+    """A tridiagonal matrix's eigenvalues, in no order, and its eigenvectors as rows, by QL.
+
+    Small eigenvalues are kept if the large entries come last. Their squares must be finite.
+    """
+    cdef intp i, last, first = 0, n = len(diagonal), sweeps_left = SWEEPS_PER_VALUE * n
+    if n < 1 or len(subdiagonal) != n - 1:
+        raise ValueError("The subdiagonal must be one shorter than the diagonal.")
+    values, beside = bands = np.zeros((2, n))
+    values[:], beside[:n - 1] = diagonal, subdiagonal
+    vectors = aligned_zeros((n, round_up(n, BLOCK)))
+    cdef double[:, ::1] band_view = bands, rows = vectors
+    cdef double* d = &band_view[0, 0]
+    cdef double* e = &band_view[1, 0]
+    with nogil:
+        for i in range(n):
+            rows[i, i] = 1
+        while first < n and sweeps_left:
+            last = first
+            while last < n - 1 and _couples(e[last], d[last], d[last + 1]):
+                last += 1
+            if last == first:
+                first += 1
+            else:
+                _sweep(d + first, e + first, last - first, &rows[first, 0], rows.shape[1])
+                sweeps_left -= 1
+    if first < n:
+        raise np.linalg.LinAlgError("The eigenvalues did not converge.")
+    return values, vectors[:, :n]
+
+
+cdef inline bint _couples(double link, double above, double below) noexcept nogil:
+    return link * link > DBL_EPSILON * DBL_EPSILON / 4 * fabs(above * below) + UNDERFLOW
+
+
+cdef void _sweep(double* d, double* e, intp last, double* rows, intp width) noexcept nogil:
+    """One step with Wilkinson's shift: chase a bulge from row `last` up to row 0."""
+    cdef double half_gap = (d[1] - d[0]) / 2
+    cdef double shift = d[0] - e[0] * e[0] / (half_gap + copysign(hypot(half_gap, e[0]), half_gap))
+    cdef double pivot = d[last] - shift, sine = 1, cosine = 1, moved = 0
+    cdef double bulge, link, square, length, mixed
+    cdef intp i
+    for i in range(last - 1, -1, -1):
+        bulge, link = sine * e[i], cosine * e[i]
+        square = bulge * bulge + pivot * pivot
+        length = e[i + 1] = sqrt(square) if square > UNDERFLOW else hypot(bulge, pivot)
+        if length > 0:
+            sine, cosine = bulge / length, pivot / length
+        else:
+            sine, cosine = 0, 1
+        d[i + 1] -= moved
+        mixed = (d[i] - d[i + 1]) * sine + 2 * link * cosine
+        moved, pivot = sine * mixed, cosine * mixed - link
+        d[i + 1] += moved
+        _rotate(rows + i * width, width, splat(sine), splat(cosine))
+    d[0] -= moved
+    e[0], e[last] = pivot, 0
+
+
+cdef inline void _rotate(
+    double* row, intp width, Vec[double] sine, Vec[double] cosine
+) noexcept nogil:
+    """Turn a row and the next."""
+    cdef Vec[double] upper, lower
+    cdef intp j
+    for j from 0 <= j < width by DOUBLE_LANES:
+        upper, lower = load(row + j), load(row + width + j)
+        store(row + j, muladd(-sine, lower, cosine * upper))
+        store(row + width + j, muladd(sine, upper, cosine * lower))

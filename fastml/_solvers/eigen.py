@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fastml._ext.products import back_project, project
-from fastml._ext.tridiagonal import Reduction
+from fastml._ext.tridiagonal import Reduction, diagonalise
 from fastml._solvers.blas import eigen_threads, serial_blas
 from fastml._solvers.progress import warn_unconverged
 from fastml._typing import Array
@@ -21,7 +21,8 @@ EPS = float(np.finfo(np.float64).eps)
 TOLERANCE = 1e-10  # on a residual, relative to its eigenvalue; the value's error is its square
 MAX_STEPS = 2000
 MAX_ATTEMPTS = 20  # to orthonormalise a block; one is usual, three rare
-TINY, HUGE = 48, 1500  # beyond these sizes, one call of LAPACK finds many pairs fastest
+TINY, HUGE = 12, 1500  # beyond these sizes, one call of LAPACK finds many pairs fastest
+ROTATED = 200  # up to this size, plane rotations find all pairs faster than LAPACK finds a few
 WORKING_EXPONENT = 400  # of a matrix's largest entry: its square is finite, and small ones normal
 BASIS_BLOCKS = 12  # a longer basis saves steps, but each costs more to orthogonalise against
 MIN_BLOCKS_FOR_LANCZOS = 32  # in a smaller matrix, reducing all of it to tridiagonal is cheaper
@@ -57,13 +58,16 @@ def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     order = order[::-1].copy()
     reduction = Reduction(matrix, order, scale)
     values, found = _tridiagonal_pairs(reduction.diagonal, reduction.subdiagonal, k)
-    vectors = reduction.restore(found.T[::-1][:k])
-    return np.maximum(values[::-1][:k], 0) / scale, vectors.take(np.argsort(order), 1)
+    top = values.argsort(kind="stable")[::-1][:k]
+    vectors = reduction.restore(found[top])
+    return np.maximum(values[top], 0) / scale, vectors.take(order.argsort(), 1)
 
 
 def _tridiagonal_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Array, Array]:
-    """The k largest at least, ascending, with vectors as columns."""
+    """The k largest at least, in any order."""
     size = len(diagonal)
+    if size <= ROTATED:
+        return diagonalise(diagonal, subdiagonal)
     solve = partial(eigh_tridiagonal, diagonal, subdiagonal, check_finite=False)
     with eigen_threads(size // 2):  # this is a fraction of a full decomposition's work
         if 6 * k < size:
@@ -71,8 +75,9 @@ def _tridiagonal_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Arr
                 top = size - k, size - 1
                 values, vectors = solve(select="i", select_range=top, lapack_driver="stemr")
                 if len(values) == k:
-                    return values, vectors
-        return solve()
+                    return values, vectors.T
+        values, vectors = solve()
+    return values, vectors.T
 
 
 def lanczos(
@@ -112,8 +117,8 @@ def lanczos(
             if step < schedule.next_step and used < len(basis):
                 continue
 
-            values, ritz = np.linalg.eigh(projected[:used, :used])
-            values, ritz = np.maximum(values[::-1], 0), ritz.T[::-1]
+            lower = projected[:used, :used]
+            values, ritz = top_eigenpairs(np.where(np.tri(used, dtype=bool), lower, lower.T), used)
             residuals = np.linalg.norm(combine(ritz[:k, newest], block), axis=1)
             largest = max(np.sqrt(known_values[0]) / np.sqrt(unit), np.sqrt(values[0]))
             allowed = tol * values[:k] + 32 * EPS * largest * np.sqrt(values[0])
@@ -157,7 +162,7 @@ def orthonormal_extension(basis: Array, block: Array) -> Array:
         if len(basis):
             block -= combine(dots(block, basis), basis)
         block, squares = _whiten(block)
-        if squares[0] > 0.25:  # little cancelled, so the rounding errors were not magnified
+        if squares[-1] > 0.25:  # little cancelled, so the rounding errors were not magnified
             return block
         lost = squares < np.sqrt(EPS)
         noise = np.random.default_rng([attempt, len(basis)]).standard_normal(block[lost].shape)
@@ -167,10 +172,9 @@ def orthonormal_extension(basis: Array, block: Array) -> Array:
 
 def _whiten(block: Array) -> tuple[Array, Array]:
     """Rows of the same span, as near orthonormal as their Gram matrix allows; and its spectrum."""
-    with eigen_threads(len(block)):
-        squares, turn = np.linalg.eigh(dots(block, block))
-    lengths = np.sqrt(np.maximum(squares, EPS * max(squares[-1], EPS)))
-    return combine(turn.T / lengths[:, None], block), squares
+    squares, turn = top_eigenpairs(dots(block, block), len(block))
+    lengths = np.sqrt(np.maximum(squares, EPS * max(squares[0], EPS)))
+    return combine(turn / lengths[:, None], block), squares
 
 
 def dots(left: Array, right: Array) -> Array:

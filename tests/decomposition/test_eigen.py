@@ -4,12 +4,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from fastml._ext.tridiagonal import Reduction
+from fastml._ext.tridiagonal import Reduction, diagonalise
 from fastml._solvers import eigen
 
 
 @pytest.mark.parametrize(
-    ("size", "k"), [(1, 1), (30, 30), (100, 3), (131, 131), (300, 3), (520, 10)]
+    ("size", "k"),
+    [(1, 1), (30, 30), (100, 3), (131, 131), (210, 210), (250, 3), (300, 3), (520, 10)],
 )
 def test_top_eigenpairs(rng, size, k):
     values = np.linspace(2, 1, size)  # close enough together to need restarts
@@ -41,11 +42,30 @@ def test_the_reduction_is_a_rotation(rng, size):
     assert_allclose(2 * turned, np.diag(reduction.diagonal) + beside + beside.T, atol=1e-12)
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("size", [1, 2, 3, 8, 9, 21, 70])
+@pytest.mark.parametrize("kind", ["random", "close pairs", "split", "graded", "underflowing"])
+def test_rotations_diagonalise(rng, size, kind):
+    diagonal, beside = rng.normal(size=size), rng.normal(size=size - 1)
+    if kind == "close pairs":
+        diagonal, beside = np.abs(np.arange(size) - size // 2.0), np.ones(size - 1)
+    elif kind == "split":
+        diagonal[::2] = beside[::3] = 0
+    elif kind != "random":
+        units = np.logspace(-30 if kind == "graded" else -300, 0, size) * 1e100
+        diagonal, beside = diagonal * units, beside * units[1:]
+    matrix = np.diag(diagonal) + np.diag(beside, 1) + np.diag(beside, -1)
+    values, vectors = diagonalise(diagonal, beside)
+    assert_allclose(vectors @ vectors.T, np.eye(size), atol=1e-13)
+    assert_allclose((vectors.T * values) @ vectors, matrix, atol=1e-13 * abs(matrix).max() + 1e-140)
+
+
 @pytest.mark.parametrize("k", [2, 70])
 @pytest.mark.parametrize("unit", [0, 1e-300, 1, 1e300])
-def test_equal_eigenvalues_of_any_size(k, unit):
-    values, vectors = eigen.top_eigenpairs(unit * (np.eye(70) + 1), k)
-    assert_allclose(values, unit * np.r_[71, np.ones(k - 1)], rtol=1e-12)
+@pytest.mark.parametrize("size", [70, 210])
+def test_equal_eigenvalues_of_any_size(k, unit, size):
+    values, vectors = eigen.top_eigenpairs(unit * (np.eye(size) + 1), k)
+    assert_allclose(values, unit * np.r_[size + 1, np.ones(k - 1)], rtol=1e-12)
     assert_allclose(vectors @ vectors.T, np.eye(k), atol=1e-12)
 
 

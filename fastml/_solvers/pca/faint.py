@@ -27,23 +27,26 @@ def count_strong(values: Array, faint: float) -> int:
 
 def resolve_small_units(
     side: Side, values: Array, axes: Array, faint: Array
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, float]:
     """Move out of `faint` the axes that the scatter does resolve, and so spare a pass.
 
     Its entries are accurate relative to their own columns, so an axis that is faint for its
     units alone, and not by cancellation, comes out once the stronger ones are set aside.
+    The last result is the sum of the eigenvalues that are left.
     """
     while len(faint):
         scatter = eigen.dots(eigen.combine(faint, side.matrix), faint)
-        found, turn = eigen.top_eigenpairs(scatter, len(scatter))
-        faint = eigen.combine(turn, faint)
-        floor = side.faint * _reach(faint, side.moments.squares).max() ** 2
-        strong = int(np.count_nonzero(found >= floor))
-        if not strong:
-            break
-        values, axes = np.append(values, found[:strong]), np.vstack([axes, faint[:strong]])
-        faint = faint[strong:]
-    return values, axes, faint
+        found, floor = scatter.diagonal(), _least_resolved(side, faint)
+        if found.sum() > floor and not _is_diagonal(side, scatter, floor):
+            found, turn = eigen.top_eigenpairs(scatter, len(scatter))
+            faint = eigen.combine(turn, faint)
+            floor = _least_resolved(side, faint)
+        strong = found > floor
+        if not strong.any():
+            return values, axes, faint, max(float(found.sum()), 0.0)
+        values, axes = np.append(values, found[strong]), np.vstack([axes, faint[strong]])
+        faint = faint[~strong]
+    return values, axes, faint, 0.0
 
 
 def resolve_faint(
@@ -93,6 +96,19 @@ def unexplained(side: Side, values: Array, axes: Array) -> float:
 
 def is_noise(values: Array, axes: Array, squares: Array) -> Array:
     return np.sqrt(values) <= NOISE * _reach(axes, squares)
+
+
+def _least_resolved(side: Side, axes: Array) -> float:
+    """The eigenvalue below which the scatter's rounding spoils these axes."""
+    return side.faint * float(_reach(axes, side.moments.squares).max()) ** 2
+
+
+def _is_diagonal(side: Side, scatter: Array, floor: float) -> bool:
+    """Whether the first decomposition has separated the axes above `floor`, as it often does."""
+    sizes = np.sqrt(np.maximum(scatter.diagonal(), floor))
+    couplings = np.abs(scatter)
+    np.fill_diagonal(couplings, 0)
+    return bool((couplings <= np.outer(eigen.EPS / side.faint * sizes, sizes)).all())
 
 
 def _reach(axes: Array, squares: Array) -> Array:

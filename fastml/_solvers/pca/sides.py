@@ -143,6 +143,18 @@ class RowSide(Side):
         return back_project(self._X, (block * self._roots).T, self.moments.mean)
 
 
+def choose_side(rows: Rows, k: int, known: Moments | None) -> Side:
+    """The smaller, unless a few columns are in units so mixed that only ZᵀZ keeps them apart."""
+    if not rows.in_memory or rows.n_rows >= rows.n_features:
+        return ColumnSide(rows, k, known)
+    side = RowSide(rows, k, known)
+    if rows.n_features <= min(SMALL, 4 * rows.n_rows):
+        squares = np.sort(side.moments.squares)
+        if squares[-k] < side.faint * squares[-1]:
+            return ColumnSide(rows, k, side.moments)
+    return side
+
+
 def require_total_in_range(squares: Array) -> None:
     with np.errstate(over="ignore"):
         if not np.isfinite(squares.sum()):

@@ -17,8 +17,8 @@ from fastml._solvers.pca.sides import (
     ADVICE,
     SMALL,
     ColumnSide,
-    RowSide,
     Side,
+    choose_side,
     require_total_in_range,
 )
 from fastml._solvers.qr import QRFactor, compress
@@ -90,21 +90,23 @@ def factor_of(spectrum: Spectrum) -> QRFactor:
 
 
 def _solve(rows: Rows, k: int, tol: float, seed: int, known: Moments | None) -> Spectrum:
-    wide = rows.in_memory and rows.n_rows < rows.n_features
-    side = RowSide(rows, k, known) if wide else ColumnSide(rows, k, known)
+    side = choose_side(rows, k, known)
     tol = max(tol, eigen.TOLERANCE if rows.dtype == np.float64 else SINGLE_TOLERANCE)
-    values, axes = _eigenpairs(side, k, tol, seed)
+    values, axes, rest = _eigenpairs(side, k, tol, seed)
     found, complete = side.moments, len(values) == side.size
     values, axes = _tidy(values, axes, found.squares)
-    if not complete:
-        values, axes = values[:k], axes[:k]
-    rest = 0.0 if complete else faint.unexplained(side, values, axes)
+    if complete:
+        rest = 0.0
+    else:
+        left_out, values, axes = float(values[k:].sum()), values[:k], axes[:k]
+        rest = faint.unexplained(side, values, axes) if rest is None else rest + left_out
     return Spectrum(
         found.weight, found.mean, found.remainder, found.squares, values, axes, rest, complete
     )
 
 
-def _eigenpairs(side: Side, k: int, tol: float, seed: int) -> tuple[Array, Array]:
+def _eigenpairs(side: Side, k: int, tol: float, seed: int) -> tuple[Array, Array, float | None]:
+    """At least k; and the sum of the other eigenvalues, if that came to light."""
     if side.iterates:
         values, vectors = eigen.lanczos(side.apply, eigen.random_block(k, side.size, seed), k, tol)
     else:
@@ -116,13 +118,15 @@ def _eigenpairs(side: Side, k: int, tol: float, seed: int) -> tuple[Array, Array
 
     values, axes = values[:strong], side.axes(values[:strong], vectors[:strong])
     if strong >= k:
-        return values, axes
+        return values, axes, None
     if iterated:
-        return faint.iterate_on_faint(side, values, axes, k, tol)
+        return *faint.iterate_on_faint(side, values, axes, k, tol), None
     space = side.faint_space(axes, vectors[strong:])
     if isinstance(side, ColumnSide) and not side.single:
-        values, axes, space = faint.resolve_small_units(side, values, axes, space)
-    return faint.resolve_faint(side, values, axes, space, k)
+        values, axes, space, rest = faint.resolve_small_units(side, values, axes, space)
+        if len(values) > k:  # one that is left out then dwarfs the error of the rest
+            return values, axes, rest
+    return *faint.resolve_faint(side, values, axes, space, k), None
 
 
 def _tidy(values: Array, axes: Array, squares: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.householder import triangle
+from fastml._ext.pivoted import column_norms as column_norms
 from fastml._memory import require_memory
 from fastml._typing import Array
 
@@ -66,13 +67,6 @@ def class_factor(rows: Rows, code: int) -> QRFactor:
 def compress(A: Array) -> Array:
     """A matrix with the same Gram matrix as A, and no more rows than columns."""
     return A if len(A) < A.shape[1] else triangle(A)
-
-
-def column_norms(A: Array) -> Array:
-    """Euclidean norms that neither overflow nor underflow."""
-    largest = np.abs(A).max(axis=0, initial=np.finfo(np.float64).tiny)
-    scaled = A / largest
-    return largest * np.sqrt(np.einsum("ij,ij->j", scaled, scaled))
 
 
 def dense_values(block: Block) -> Array:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._ext.pivoted import column_norms
 from fastml._solvers.moments import Moments
-from fastml._solvers.qr import QRFactor, column_norms, compress
+from fastml._solvers.qr import QRFactor, compress
 from fastml._typing import Array
 
 EPS = float(np.finfo(np.float64).eps)

@@ -8,11 +8,12 @@ from scipy.linalg import lapack
 
 from fastml._data.rows import Rows
 from fastml._ext.householder import triangle
+from fastml._ext.pivoted import column_norms
 from fastml._solvers.least_squares.cholesky import CONVERTIBLE, inverse_norm
 from fastml._solvers.least_squares.columns import Columns, Solution
 from fastml._solvers.least_squares.rank import RowSpace, row_space
 from fastml._solvers.least_squares.residuals import refine
-from fastml._solvers.qr import QRFactor, column_norms
+from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
 SPARE_COLUMNS = 256  # more than the rows, beyond which a square triangle wastes memory

@@ -4,10 +4,11 @@ import numpy as np
 from scipy import optimize
 
 from fastml._ext.gram import row_gram
+from fastml._ext.pivoted import column_norms
 from fastml._solvers.least_squares.cholesky import CONVERTIBLE, Cholesky
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
 from fastml._solvers.least_squares.factored import upper_factor
-from fastml._solvers.qr import QRFactor, column_norms
+from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
 NNLS_STEPS = 50  # for each column; the active set rarely changes more than three times as often

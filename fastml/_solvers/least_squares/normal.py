@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.householder import triangle
+from fastml._ext.pivoted import column_norms
 from fastml._ext.products import project
 from fastml._solvers.least_squares.cholesky import (
     CONVERTIBLE,
@@ -20,7 +21,7 @@ from fastml._solvers.least_squares.cholesky import (
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
 from fastml._solvers.least_squares.residuals import chunks, refine
 from fastml._solvers.moments import moments
-from fastml._solvers.qr import QRFactor, column_norms
+from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
 DEPENDENT = 1e-11  # a column with less of its variance unexplained may depend on the others

@@ -137,9 +137,15 @@ class LeastSquares:
         if self.work > TINY_WORK:
             return True
         if self.is_wide:  # QR's search for dependencies is dear, and the factor is only the rows
-            is_flat = self.rows.n_features >= 2 * self.rows.n_rows
-            return is_flat and self.work > TINY_WORK / 10 and self.rows.in_memory
+            return self.work > TINY_WORK / 10 and self.rows.in_memory and self._is_flat(alpha)
         return bool(alpha) and not self.resumable
+
+    def _is_flat(self, alpha: float) -> bool:
+        """Whether the columns are so many that the rows are unlikely to depend on each other."""
+        d = self.rows.n_features
+        if not alpha and self.columns is not None:
+            d = int(np.count_nonzero(self.columns.norms[:d]))
+        return d >= 2 * self.rows.n_rows
 
     def _solve_tall(self, alpha: float, resolution: float) -> Solution | None:
         rows, solution = self.rows, None

@@ -7,11 +7,11 @@ orthonormal basis of that space the problem has full rank, and the same penalty.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
+from fastml._ext.pivoted import PivotedQR, column_norms
 from fastml._solvers.least_squares.cholesky import inverse_norm
 from fastml._solvers.least_squares.columns import or_one
-from fastml._solvers.qr import column_norms
 from fastml._typing import Array
 
 CLEARLY_INDEPENDENT = 0.01  # the estimate of `inverse_norm`, in units of noise, with a margin
@@ -54,17 +54,20 @@ def row_space(A: Array, noise: Array) -> RowSpace:
     if len(A) > d and inverse_norm(scaled[:d]) < CLEARLY_INDEPENDENT:
         return RowSpace.whole(d)
 
-    R, order = linalg.qr(scaled, overwrite_a=True, mode="r", pivoting=True, check_finite=False)
+    varying = np.flatnonzero(column_norms(scaled) > 1)
+    if not len(varying):
+        return RowSpace.whole(d)._replace(free=varying)
+    pivoted = PivotedQR(scaled[:, varying], floor=1)
+    R, order = pivoted.upper, varying[pivoted.order]
     # Column j of the inverse combines the first j + 1 pivots into a vector of norm 1. If it is
     # longer than 1, that vector is smaller than the noise which the combination gathers.
-    rank = _count_leading(np.abs(R.diagonal()) > 1)
-    inverse = linalg.solve_triangular(R[:rank, :rank], np.eye(rank), check_finite=False)
-    rank = _count_leading(column_norms(inverse) < 1)
+    inverse = lapack.dtrtri(R[:, : len(R)])[0]
+    rank = int(np.append(column_norms(inverse) < 1, False).argmin())
     inverse, pivots, others = inverse[:rank, :rank], order[:rank], order[rank:]
 
     # Each other column is pivots @ mix. Entries that are only noise must be exactly zero, or
     # they would pass weight between unrelated columns whose units are far apart.
-    mix = linalg.solve_triangular(R[:rank, :rank], R[:rank, rank:], check_finite=False)
+    mix = lapack.dtrtrs(R[:rank, :rank], R[:rank, rank:])[0]
     mix[np.abs(mix) <= np.outer(column_norms(inverse.T), np.hypot(1, column_norms(mix)))] = 0
     shared, dependent = mix.any(axis=1), mix.any(axis=0)
     tied = np.concatenate([pivots[shared], others[dependent]])
@@ -73,14 +76,9 @@ def row_space(A: Array, noise: Array) -> RowSpace:
     return RowSpace(d, np.sort(pivots[~shared]), *_orthonormal(tied, span))
 
 
-def _count_leading(passes: Array) -> int:
-    return int(np.append(passes, False).argmin())
-
-
 def _orthonormal(tied: Array, span: Array) -> tuple[Array, Array]:
     """With the largest rows first and pivoting, Householder QR is accurate in every row."""
     if not len(tied):
         return tied, span
     order = np.argsort(-np.abs(span).max(axis=1), kind="stable")
-    basis = linalg.qr(span[order], overwrite_a=True, mode="economic", pivoting=True)[0]
-    return tied[order], basis
+    return tied[order], PivotedQR(span[order]).basis()

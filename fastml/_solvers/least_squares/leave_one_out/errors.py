@@ -5,8 +5,6 @@ import numpy as np
 from fastml._data.rows import Block, add_each
 from fastml._memory import require_memory
 from fastml._solvers.blas import factor_threads
-from fastml._solvers.least_squares.columns import EPS
-from fastml._solvers.least_squares.factored import Triangular
 from fastml._solvers.least_squares.leave_one_out.held_out import held_out_errors
 from fastml._solvers.least_squares.leave_one_out.tall import Inverses, Spectrum
 from fastml._solvers.least_squares.leave_one_out.wide import errors_from_rows
@@ -62,9 +60,8 @@ def _by_rows(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array
 
 def _by_spectrum(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array]:
     rows, factor = problem.rows, problem.factor
-    columns, n_rows = problem.columns_of(factor), rows.count_weighted()
-    system = Triangular.of(factor.R, columns, 0, EPS)
-    spectrum = Spectrum.of(system, columns, alphas, n_rows)
+    n_rows = rows.count_weighted()
+    spectrum = Spectrum.of(factor, problem.columns_of(factor), alphas, n_rows)
     found, doubts = rows.reduce(_block_errors, spectrum, {}, each_row, merge=add_each)
     if not doubts:
         return found
@@ -76,7 +73,7 @@ def _by_spectrum(problem: LeastSquares, alphas: Array, each_row: bool) -> list[A
         groups = [np.delete(picks, stays), picks[[stays]]]
     known: Known = {}
     for group in groups:
-        errors = held_out_errors(problem, system.space, group, alphas[doubted])
+        errors = held_out_errors(problem, group, alphas[doubted])
         known |= {row: (doubted, own) for row, own in zip(group.tolist(), errors)}
     return rows.reduce(_block_errors, spectrum, known, each_row, merge=add_each)[0]
 

@@ -14,6 +14,7 @@ from fastml._solvers.least_squares.cholesky import TRUSTED, Cholesky
 from fastml._solvers.least_squares.columns import EPS, Columns
 from fastml._solvers.least_squares.factored import Triangular
 from fastml._solvers.least_squares.normal import Gram
+from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
 FEW_ALPHAS = 6  # an inverse for each can then be cheaper than the eigenvectors
@@ -86,8 +87,9 @@ class Spectrum(NamedTuple):
     spans_all: bool  # whether the rows that have weight are so few that none lies outside
 
     @classmethod
-    def of(cls, system: Triangular, columns: Columns, alphas: Array, n_rows: int) -> "Spectrum":
-        """From the unpenalised system, and the number of rows that have weight."""
+    def of(cls, factor: QRFactor, columns: Columns, alphas: Array, n_rows: int) -> "Spectrum":
+        """`n_rows` counts those that have weight."""
+        system = Triangular.of(factor.R, columns, 0, EPS)
         if system.space.rank:
             values, U = _left_singular(system.upper, alphas.min())
             directions, targets = system.back_substitute(U).T, U.T @ system.targets

@@ -11,6 +11,8 @@ from fastml._solvers.least_squares.dual import RowGram, heavy_system
 from fastml._solvers.least_squares.leave_one_out.tall import FEW_ALPHAS, RESOLVED
 from fastml._typing import Array
 
+FEW_ROWS = 64  # whose eigenvectors cost less than the calls to invert for each alpha
+
 # For one alpha after another, until one is unsafe: the inverse of the rows' products plus alpha
 # times some columns, and that inverse's diagonal.
 Solutions = Iterator[tuple[Array, Array]]
@@ -25,7 +27,7 @@ def errors_from_rows(block: Block, gram: RowGram, alphas: Array, insist: bool) -
     targets = gram.centred(Y - Y[gram.kept[0]] * gram.null.any())
     right = np.hstack([targets, gram.heavy])
     found = None
-    if len(alphas) <= FEW_ALPHAS:
+    if len(alphas) <= FEW_ALPHAS and len(right) > FEW_ROWS:
         found = _collect_errors(gram, _by_inversion(gram, right, alphas), len(alphas))
     if found is None:
         found = _collect_errors(gram, _by_eigenvectors(gram, right, alphas, insist), len(alphas))

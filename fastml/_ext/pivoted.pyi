@@ -1,0 +1,9 @@
+from fastml._typing import Array
+
+def column_norms(A: Array) -> Array: ...
+
+class PivotedQR:
+    upper: Array
+    order: Array
+    def __init__(self, A: Array, floor: float = 0) -> None: ...
+    def basis(self) -> Array: ...

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize
 
-from fastml._data.rows import Block, Rows
+from fastml._data.rows import Rows
 from fastml._ext.conjugate import advance
 from fastml._solvers.least_squares.columns import Columns, Solution, or_one
 from fastml._solvers.least_squares.residuals import Residuals
@@ -12,27 +12,22 @@ from fastml._typing import Array
 
 TIGHTEST = 1e-13  # a relative residual that rounding still allows
 UNEVEN = 100  # the ratio of the columns' squared norms from which preconditioning pays
-MOSTLY_USED = 0.6  # with a smaller share of columns that vary, a copy without the others pays
+EVEN_UP_TO = 8  # times the mean squared norm of a row: lighter columns of wide data are not scaled
 PROBE_RESIDUAL, PROBE_LEFTOVER = 1e-10, 1e-6
 # Of a column's squared norm: an alpha that needs a tighter residual, and one none can see.
 FAINT, UNSEEN = 1e-4, 1e-10
 
 
 class ImplicitEquations:
-    """(scatter + alpha I) coef = right, for targets scaled to a norm near 1."""
+    """(scatter + alpha I) coef = right, for targets scaled to a norm near 1.
+
+    The rows may hold only the features that the mask `used` picks. The others get no weight.
+    """
 
     def __init__(
-        self, rows: Rows, columns: Columns, alpha: float, tol: float, max_iter: int
+        self, rows: Rows, columns: Columns, used: Array, alpha: float, tol: float, max_iter: int
     ) -> None:
-        self.n_features = d = rows.n_features
-        self.kept = np.flatnonzero(columns.norms[:d])
-        if 0 < len(self.kept) < MOSTLY_USED * d:  # as after hashing: each step would pay for all
-            rows = rows.derive(_with_features, self.kept)
-            columns = columns.take(np.r_[self.kept, d : len(columns.norms)])
-            d = len(self.kept)
-            columns = columns._replace(n_features=d)
-        else:
-            self.kept = np.arange(d)
+        d, self.used = rows.n_features, used
         self.residuals, self.columns = Residuals(rows, columns), columns
         self.alpha, self.tol, self.max_iter = alpha, max(tol, TIGHTEST), max_iter
         self.diagonal = or_one(columns.norms[:d, None] ** 2 + alpha)
@@ -103,7 +98,7 @@ class ImplicitEquations:
         n_rows = self.residuals.rows.n_rows
         if self.is_penalised or not varies.any():
             # Wide data has the eigenvalue alpha many times over. Uneven entries would spread it.
-            floor = self.columns.bulk(n_rows) ** 2 / (n_rows / 2)
+            floor = EVEN_UP_TO * self.columns.bulk(n_rows) ** 2 / n_rows
             return np.maximum(diagonal, floor + self.alpha) if floor else diagonal
         tied = varies
         is_tall = n_rows > varies.sum()
@@ -128,8 +123,8 @@ class ImplicitEquations:
         return float(np.maximum(y_norms**2 - gain * self.residuals.y_units**2, 0).sum())
 
     def _solution(self, x: Array) -> Solution:
-        coef = np.zeros((self.n_features, x.shape[1]))
-        coef[self.kept] = fitted = x * self.residuals.y_units
+        coef = np.zeros((len(self.used), x.shape[1]))
+        coef[np.flatnonzero(self.used)] = fitted = x * self.residuals.y_units
         return Solution(coef, self.columns.intercept(fitted), "sparse_cg")
 
 
@@ -157,17 +152,13 @@ class _ConjugateGradients:
         self.count += 1
         products = self.equations.residuals.scatter_times(self.states[:, 2].T)
         products, alpha = np.ascontiguousarray(products.T), self.equations.alpha
-        for t in np.flatnonzero(self._active(tol)):
+        for t in self._active(tol).nonzero()[0]:
             found = advance(self.states[t], products[t], self.scales, alpha, self.energy[t])
             fall, self.energy[t], self.size[t] = found
             self.gain[t] += fall
 
     def _active(self, tol: float) -> Array:
         return self.size > tol**2 * self.first_size
-
-
-def _with_features(block: Block, kept: Array) -> Block:
-    return Block(block.X[:, kept], block.y, block.weight, block.start)
 
 
 def _dots(a: Array, b: Array) -> Array:

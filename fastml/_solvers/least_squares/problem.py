@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fastml._data.rows import Block, Rows
-from fastml._data.sparse import densified
+from fastml._data.sparse import densified, narrowed
 from fastml._solvers.blas import factor_threads, serial_blas
 from fastml._solvers.least_squares.columns import EPS, Columns, Solution, about_centre
 from fastml._solvers.least_squares.dual import RowGram, form_row_gram, solve_dual
@@ -36,6 +36,8 @@ SINGLE_SIZE = 400  # of a Gram matrix, for each target; from here, float32 repay
 CHEAP_FACTOR_FEATURES = 128  # up to here, a ridge fit keeps a factor so that a stream may follow
 ACTIVE_SET_FEATURES = 300  # beyond this, a penalised non-negative fit iterates
 TARGET_BATCH = 128  # or as many as the features: the products among targets are wasted work
+FEW_PER_COLUMN = 10  # stored values, below which the columns take much of an iteration
+MOSTLY_USED = 0.6  # with a smaller share of columns in use, a copy without the others pays
 LARGEST_TRACE = 1e300  # of the rows' products, with room to add a few of them
 
 DEFAULT_RESIDUAL, DEFAULT_MAX_ITER = 1e-8, 20_000
@@ -111,11 +113,12 @@ class LeastSquares:
             solution = self._solve_non_negative(alpha) if positive else self._solve_directly(alpha)
         if solution is not None:
             return solution.without_factor() if self.factor_is_the_data else solution
-        if self.columns is None:
+        used, narrow = self.narrowed or (np.ones(self.rows.n_features, bool), self)
+        if narrow.columns is None:
             self.rows.require_finite()
             raise ValueError("The data's values are too large or small to square. Rescale them.")
         with serial_blas:
-            equations = ImplicitEquations(self.rows, self.columns, alpha, tol, max_iter)
+            equations = ImplicitEquations(narrow.rows, narrow.columns, used, alpha, tol, max_iter)
             return equations.solve_non_negative(progress) if positive else equations.solve(progress)
 
     def _solve_directly(self, alpha: float) -> Solution | None:
@@ -195,6 +198,18 @@ class LeastSquares:
         """An accurate factor of [X, y], by the cheapest means."""
         is_large_and_tall = self.work > TINY_WORK and not self.is_wide
         return (is_large_and_tall and self.cheap_factor) or self.qr
+
+    @_Summary
+    def narrowed(self) -> "tuple[Array, LeastSquares] | None":
+        """Where many sparse columns are empty, as after hashing: the others, and their problem."""
+        rows = self.rows
+        if not (rows.is_sparse and 0 < count_stored(rows) < FEW_PER_COLUMN * rows.n_features):
+            return None
+        used = rows.reduce(_used_columns)
+        if np.count_nonzero(used) > MOSTLY_USED * len(used):
+            return None
+        rows = rows.derive(_with_features, np.flatnonzero(used))
+        return used, LeastSquares(rows, self.n_targets, self.centred)
 
     @_Summary
     def cheap_factor(self) -> QRFactor | None:
@@ -310,6 +325,16 @@ def _joined(parts: list[Solution], groups: list[Array]) -> Solution:
     intercept = np.concatenate([part.intercept for part in parts])[order]
     n_iter = max(part.n_iter for part in parts)
     return parts[0].without_factor()._replace(coef=coef, intercept=intercept, n_iter=n_iter)
+
+
+def _used_columns(block: Block) -> Array:
+    used = np.zeros(block.X.shape[1], bool)
+    used[block.X.indices] = True
+    return used
+
+
+def _with_features(block: Block, kept: Array) -> Block:
+    return Block(narrowed(block.X, kept), block.y, block.weight, block.start)
 
 
 def _with_targets(block: Block, targets: Array) -> Block:

@@ -72,7 +72,7 @@ class Residuals:
 
     def scatter_times(self, vectors: Array) -> Array:
         """The scatter matrix of X times `vectors`, without forming it."""
-        theta = np.vstack([vectors, -(self.x_mean @ vectors)])
+        theta = np.concatenate([vectors, -(self.x_mean[None] @ vectors)])
         return self._centred(self.rows.reduce(_plain_sums, theta, self.x_pivot, False))
 
     def _centred(self, sums: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._data.rows import Block
+from fastml._data.rows import Block, MemoryRows
 from fastml._ext.cluster_sums import absorb
 from fastml._solvers.kmeans.labelling import nearest_labels
 from fastml._solvers.kmeans.sampling import Sampler, dense_rows
@@ -83,7 +83,7 @@ def _reassign(
     n_starved = np.count_nonzero(counts < ratio * counts.max())
     if not n_starved:
         return
-    n_rows = batch.n_rows if batch.weight is None else np.count_nonzero(batch.weight)
+    n_rows = MemoryRows(batch).count_weighted()
     order = np.argsort(counts, kind="stable")
     starved = order[: min(n_starved, n_rows // 2, len(counts) - 1)]
     odds = None if batch.weight is None else batch.weight / batch.weight.sum()

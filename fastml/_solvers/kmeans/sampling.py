@@ -13,6 +13,7 @@ Ranked: TypeAlias = tuple[Array, Array]  # distinct positive scores, descending,
 
 # One pass fetches many batches: this many at first, then twice as many, up to this many values.
 FIRST_FETCH, MAX_FETCH_VALUES = 8, 2**22
+FEW_BATCHES = 8  # rows that fill no more are drawn often enough to repay a copy in C order
 
 
 def dense_rows(X: Matrix, picks: Array) -> Array:
@@ -61,6 +62,8 @@ class Sampler:
 
     def batches(self, size: int) -> Iterator[Matrix]:
         """What `draw` would return again and again. Distant rows are fetched well ahead."""
+        if self.rows.in_memory and self.rows.n_rows <= FEW_BATCHES * size:
+            self.rows = self.rows.derive(_in_c_order)
         while self.rows.in_memory:
             yield self.draw(size)
         n_batches = FIRST_FETCH
@@ -80,6 +83,11 @@ class Sampler:
             return stack(self.rows.reduce(_rows_at_indices, indices))
         targets = uniforms * np.nextafter(self.edges[-1], 0)
         return stack(self.rows.reduce(_rows_at_weights, self.starts, self.edges, targets))
+
+
+def _in_c_order(block: Block) -> Block:
+    X = np.ascontiguousarray(block.X) if isinstance(block.X, np.ndarray) else block.X
+    return Block(X, None, block.weight, block.start, block.scratch)
 
 
 def _gather(X: Matrix, picks: Array) -> Matrix:

@@ -18,21 +18,9 @@ from fastml._solvers.linear_svm.row_space import rotate
 from fastml._solvers.linear_svm.working_set import improve, working_set_size
 from fastml._solvers.objective import LinearFit, Loss, Objective, Penalty
 from tests.support.linear import labelled
+from tests.svm.linear_oracles import primal_and_dual
 
 storages = pytest.mark.parametrize("hold", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
-
-
-def primal_and_dual(X, y, cost, w, b, beta, epsilon=None, squared=False, l1=False, free=True):
-    """Both objectives, having checked that β is feasible. Without `epsilon`, y is -1 or 1."""
-    residual = y - X @ w - b
-    excess = np.maximum(y * residual if epsilon is None else abs(residual) - epsilon, 0)
-    primal = (abs(w).sum() if l1 else w @ w / 2) + cost @ excess ** (1 + squared)
-    assert squared or (abs(beta) <= cost * (1 + 1e-9)).all()
-    assert epsilon is not None or (y * beta >= 0).all()
-    assert not free or abs(beta.sum()) <= 1e-9 * abs(beta).sum()
-    pull = beta @ (X - X.mean(axis=0) * free)
-    dual = beta @ y - (epsilon or 0) * abs(beta).sum() - squared * (beta**2 / cost).sum() / 4
-    return primal, dual / max(abs(pull).max(), 1) if l1 else dual - pull @ pull / 2
 
 
 @pytest.mark.kernel

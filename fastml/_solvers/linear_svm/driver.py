@@ -1,9 +1,10 @@
 """Choosing among the methods.
 
 Newton's method is the fastest on a squared loss, unless the rows are wide or the classes all but
-separable. Dual coordinate descent has cheap steps, but needs very many where columns differ in
-scale or C is large. Each runs only where it has a chance, and only for about as long as the
-interior-point method would take, which depends on none of that and then takes over.
+separable; and on a plain one with its corners rounded, if rows far outnumber columns. Dual
+coordinate descent has cheap steps, but needs very many where columns differ in scale or C is large.
+Each runs only where it has a chance, and only for about as long as the interior-point method would
+take, which depends on none of that and then takes over.
 """
 
 import math
@@ -21,6 +22,7 @@ from fastml._solvers.blas import serial_blas
 from fastml._solvers.linear_svm.costs import NARROW
 from fastml._solvers.linear_svm.design import MAX_FACTORED, SMALL_STEP, step_work
 from fastml._solvers.linear_svm.repeats import merge_repeats
+from fastml._solvers.linear_svm.rounded import suits_rounding
 from fastml._solvers.linear_svm.run import Run
 from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
@@ -66,10 +68,13 @@ def fit_linear_svm(
     with serial_blas:
         if start is not None:
             run.adopt(start)
-        elif not l1:
-            run.rotate_if_wide()
-            run.descend(run.worthwhile_epochs())
-        run.finish(newton)
+        elif not (l1 or squared) and suits_rounding(run.X):
+            run.round_corners()
+        if not run.solved.all():
+            if start is None and not l1:
+                run.rotate_if_wide()
+                run.descend(run.worthwhile_epochs())
+            run.finish(newton)
         fit = run.fit()
     if not fit.coef.any():  # any other result comes from passes that check X
         require_finite(block.X)

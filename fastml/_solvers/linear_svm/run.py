@@ -24,6 +24,7 @@ from fastml._solvers.linear_svm.costs import (
 from fastml._solvers.linear_svm.design import MAX_FACTORED, used_columns
 from fastml._solvers.linear_svm.interior import interior_points
 from fastml._solvers.linear_svm.problem import Problem, Solution, class_hinges, tube_hinges
+from fastml._solvers.linear_svm.rounded import round_corners
 from fastml._solvers.linear_svm.row_space import Restore, rotate
 from fastml._solvers.linear_svm.working_set import improve
 from fastml._solvers.moments import block_moments
@@ -135,6 +136,16 @@ class Run:
             problem = self._problem(k)
             self.objectives[k] = problem.objective(coef, problem.shortfalls(coef, intercept))
 
+    def round_corners(self) -> None:
+        """Newton's method on plain hinges, for one score after another until it fails."""
+        usual = 1.0 if self.classify else float(np.abs(self.y) @ self.cost / self.cost.sum())
+        for k in self._unsolved():
+            solution = round_corners(self._problem(k), self.tol, usual)
+            if solution is not None:
+                self._record(k, [solution])
+            if solution is None or self.stopped:
+                return
+
     def rotate_if_wide(self) -> None:
         """Move to the span of the rows, unless descent finishes in less time than that takes."""
         time = rotation_time(self.X)
@@ -168,9 +179,9 @@ class Run:
 
     def descend(self, n_epochs: float) -> None:
         """Dual coordinate descent, for each score that is still unsolved."""
-        if n_epochs < FEWEST_EPOCHS:
-            return
         X, scores = self.X, self._unsolved()
+        if n_epochs < FEWEST_EPOCHS or not len(scores):
+            return
         if isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
             X = np.ascontiguousarray(X)
         size = max(MAX_MULTIPLIERS // len(self.cost), 2)

@@ -13,10 +13,9 @@ from libc.stdint cimport int64_t
 
 from .links cimport ARGMAX, IDENTITY, LOG_SUM_EXP, Link, apply_link, as_link, write_rows
 from .matrix cimport as_matrix, load_panel, load_rows, value_bytes
-from .registers cimport in_register
 from .simd cimport (
-    DOUBLE_LANES, Vec, any_nan, ceil_div, inlined, load, load_first, muladd, prefetch, round_up,
-    splat, store, sum_each, vmax,
+    DOUBLE_LANES, Vec, any_nan, ceil_div, in_register, inlined, load, load_first, muladd, prefetch,
+    round_up, splat, store, sum_each, vmax,
 )
 from .threads cimport count_parts, part_start
 from .tiles cimport MAX_TILE_VECTORS, TILE_VECTORS, add_tile, clear_tile

@@ -8,10 +8,12 @@ import numpy as np
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport M_PI, fabs, log, sqrt
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from .cholesky cimport factorise
 from .simd cimport DOUBLE_LANES, intp, round_up
 from .tiles cimport multiply
+from .vectors cimport rescale
 
 cdef object empty = np.empty, zeros = np.zeros
 cdef double SMALLEST_WEIGHT = 1e-15  # keeps the logarithm of an empty component's weight finite
@@ -239,33 +241,24 @@ cdef bint _find_offsets(
 
 
 cdef inline intp _work_size(intp d) noexcept:
-    return (2 * d + 1) * round_up(d, DOUBLE_LANES)
+    return 2 * d * round_up(d, DOUBLE_LANES)
 
 
 cdef bint _invert_root(const double* covariance, intp d, double* upper, double* whitener) noexcept:
-    """Cholesky's elimination, applied to the identity alongside, leaves the whitener in `lower`."""
-    cdef intp width = round_up(d, DOUBLE_LANES)
-    cdef double* lower = upper + d * width
-    cdef double* factors = lower + d * width
-    cdef double* u
-    cdef double* w
+    """The inverse of the lower Cholesky factor, if there is one. `upper` is `_work_size` long."""
+    cdef intp i, width = round_up(d, DOUBLE_LANES)
+    cdef double* inverse = upper + d * width  # with padded rows
+    cdef double* row
     cdef double scale
-    cdef intp i, j, first
-    memset(upper, 0, 8 * d * width)
-    memset(lower, 0, 8 * d * width)
+    memset(upper, 0, 8 * _work_size(d))
     for i in range(d):
-        u, w, first = upper + i * width, lower + i * width, i - i % DOUBLE_LANES
-        for j in range(i):
-            factors[j] = -upper[j * width + i]
-        for j in range(first, d):
-            u[j] = covariance[i * d + j]
-        multiply(u + first, 0, factors, 0, 1, upper + first, width, 1, d - first, i, True)
-        multiply(w, 0, factors, 0, 1, lower, width, 1, i, i, False)
-        if not u[i] > 0:
-            return False
-        w[i], scale = 1, 1 / sqrt(u[i])
-        for j in range(first, d):
-            u[j] *= scale
-        for j in range(d):
-            whitener[i * d + j] = w[j] = w[j] * scale if j <= i else 0
+        memcpy(upper + i * width, covariance + i * d, 8 * d)
+    if not factorise(upper, width, d, NULL, 0):
+        return False
+    for i in range(d):
+        row, scale = inverse + i * width, 1 / upper[i * width + i]
+        multiply(row, 0, upper + i, 0, width, inverse, width, 1, i, i, False)
+        rescale(row, -scale, i)
+        row[i] = scale
+        memcpy(whitener + i * d, row, 8 * d)
     return True

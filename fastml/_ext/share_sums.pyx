@@ -1,8 +1,9 @@
 """Sums of a batch's deviations and of their products, weighted by a component's shares."""
 
 from .gram cimport add_gram
-from .registers cimport in_register
-from .simd cimport DOUBLE_LANES, Vec, ceil_div, inlined, load, muladd, splat, store, sum_each
+from .simd cimport (
+    DOUBLE_LANES, Vec, ceil_div, in_register, inlined, load, muladd, splat, store, sum_each,
+)
 from .tiles cimport clear_tile
 
 cdef enum:

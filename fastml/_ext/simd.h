@@ -129,6 +129,12 @@ GENERIC unsigned lanes_equal(Vec<T> a, Vec<T> b) { return signs<T>((decltype(a.v
 GENERIC bool any_nan(Vec<T> a) { return lanes_equal(a, a) != (1u << a.N) - 1; }
 
 GENERIC Vec<T> load(const T* p) { Vec<T> r; std::memcpy(&r.v, p, sizeof r.v); return r; }
+GENERIC Vec<T> in_register(Vec<T> a) {
+#ifdef X86
+    asm("" : "+v"(a.v));
+#endif
+    return a;
+}
 GENERIC void store(T* p, Vec<T> a) {
     typedef T Unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
     *(Unaligned*)p = a.v;

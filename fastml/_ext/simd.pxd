@@ -55,6 +55,8 @@ cdef extern from "simd.h" namespace "simd" nogil:
     void store_first(float* p, Vec[float] a, int n)
     void store_first(double* p, Vec[double] a, int n)
     Vec[T] keep_first[T](Vec[T] a, int n)
+    # Without this, gcc may load a vector again for each use, which is slow across cache lines.
+    Vec[T] in_register[T](Vec[T] a)
 
     # DOUBLE_LANES values, converted to or from double.
     Vec[double] load_wide(const float* p)

@@ -13,13 +13,14 @@ from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
 
 from fastml._data.rows import Rows
 from fastml._ext.gram import row_gram
+from fastml._ext.pivoted import column_norms
 from fastml._ext.subspace import Subspace
 from fastml._memory import require_memory
 from fastml._solvers.blas import eigen_threads
 from fastml._solvers.eigen import dots, random_block, top_eigenpairs
 from fastml._solvers.gaussians import LOG_ROOT_TWO_PI
 from fastml._solvers.moments import moments
-from fastml._solvers.qr import column_norms, compress, qr_factor
+from fastml._solvers.qr import compress, qr_factor
 from fastml._typing import Array
 
 # As a share of a column's variance. The likelihood of duplicate columns has no other bound.

@@ -1,7 +1,7 @@
 """The best of the likelihood's local maxima.
 
 There are often several, unless the data clearly holds just k factors. So a first climb is followed
-by quick ones from random starts. None of them depends on the columns' units.
+by quick ones from other starts, mostly random. None of them depends on the columns' units.
 """
 
 import math
@@ -34,6 +34,8 @@ STEP_OVERHEAD = 12_000
 # are a maximum. The search then takes several times the work and starts.
 FEW_ROWS_PER_FACTOR = 4
 PATIENCE = 4
+RIVAL_PATIENCE = 2  # also for fewer rows than columns, once a start has gone to another maximum
+PRINCIPAL_ROUNDS = 10
 SAME_DISCREPANCY = 1e-6
 MAX_PAIRED_COLUMNS = 256  # with more, comparing all pairs would cost as much as a climb
 
@@ -82,9 +84,7 @@ def fit_factors(
 
     if noise is not None:
         # Noise far below what its own loadings leave over would take many steps to grow.
-        climb.start(noise)
-        unexplained = 1 - np.square(climb.estimate()[1]).sum(axis=0)
-        return run_from(np.maximum(noise, unexplained / 2))
+        return run_from(np.maximum(noise, _left_over(climb, noise) / 2))
     if scales is None:
         return run_from(_exact_noise(sample, k))
 
@@ -124,7 +124,10 @@ def _find_better(
     best = climb.chase(math.inf, noise, margins, SAME_DISCREPANCY, max_steps)[0]
     better, n_starts, n_meetings = None, 0, 1
     while not is_enough(climb.n_steps, n_starts, n_meetings):
-        climb.start(scales * np.exp(rng.uniform(-RANDOM_RANGE, 0, len(scales))))
+        if n_starts:
+            climb.start(scales * np.exp(rng.uniform(-RANDOM_RANGE, 0, len(scales))))
+        else:
+            climb.start(_principal_noise(climb, len(scales)))
         goal = best - 2 * SAME_DISCREPANCY
         discrepancy, met = climb.chase(goal, noise, margins, SAME_DISCREPANCY, max_steps)
         n_starts, n_meetings = n_starts + 1, n_meetings + met
@@ -137,15 +140,35 @@ def _find_better(
 def _stopping_rule(sample: Sample, k: int) -> Rule:
     size, n_features = sample.root.shape
     step_work = STEP_OVERHEAD + k * (size + 8 * k) * (n_features + 8 * k)
-    patience = PATIENCE if sample.rank < min(n_features, FEW_ROWS_PER_FACTOR * k) else 1
+    is_wide = sample.rank < n_features
+    least_patience = PATIENCE if is_wide and sample.rank < FEW_ROWS_PER_FACTOR * k else 1
 
     def is_enough(n_steps: int, n_starts: int, n_meetings: int) -> bool:
-        work = n_steps * step_work / patience
-        return any(work >= least and n_meetings >= n for least, n in ENOUGH_MEETINGS) or any(
+        doubt = RIVAL_PATIENCE if is_wide and n_meetings <= n_starts else 1
+        patience = least_patience * doubt
+        work, meetings = n_steps * step_work / patience, n_meetings / math.sqrt(doubt)
+        return any(work >= least and meetings >= n for least, n in ENOUGH_MEETINGS) or any(
             work >= least and n_starts >= n * patience for least, n in ENOUGH_STARTS
         )
 
     return is_enough
+
+
+def _left_over(climb: Climb, noise: Array) -> Array:
+    """What the best loadings for this noise leave of each column's variance."""
+    climb.start(noise)
+    return 1 - np.square(climb.estimate()[1]).sum(axis=0)
+
+
+def _principal_noise(climb: Climb, n_features: int) -> Array:
+    """Iterated principal factors, which is how scikit-learn begins on standardised columns.
+
+    Their short steps often lead to another maximum than L-BFGS's long ones.
+    """
+    noise = np.ones(n_features)
+    for _ in range(PRINCIPAL_ROUNDS):
+        noise = _left_over(climb, noise)
+    return noise
 
 
 def _noise_scales(root: Array) -> Array:

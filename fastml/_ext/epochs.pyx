@@ -3,25 +3,24 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY, isfinite, pow
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from .losses cimport Loss, Terms, as_loss, evaluate, evaluate_one
+from .losses cimport HINGE, SQUARED_ERROR, Loss, Terms, as_loss, evaluate, evaluate_one
 from .matrix cimport Matrix, values_per_row
-from .simd cimport (
-    DOUBLE_LANES, ceil_div, count_from, inlined, intp, load, prefetch, splat, store, vexp, vlog,
-)
+from .simd cimport DOUBLE_LANES, VECTOR_BYTES, ceil_div, inlined, intp, load, prefetch, store
 from .steps cimport (
-    CAPPED, CLASSIC, GRADIENT, PASSIVE_AGGRESSIVE_1, PASSIVE_AGGRESSIVE_2, Model, Rule, settle,
-    step_size, take_step,
+    CAPPED, CLASSIC, GRADIENT, PASSIVE_AGGRESSIVE_1, PASSIVE_AGGRESSIVE_2, RATES_AHEAD, Model, Rule,
+    fill_decays, must_settle, settle, step_size, take_step,
 )
 from .threads cimport Job, carve
 from .user cimport UserFunction, as_user_function, call_loss, has_failed
 from .visits cimport (
     DENSE_AHEAD, POLL_WORK, SPACING, STEP_WORK, Row, Visitor, add_row, dot, padded, padded_width,
-    shuffle, side, squared_norm, upcoming, visit, visitable,
+    score_then_add, shuffle, side, squared_norm, upcoming, visit, visitable,
 )
+from .weight_table cimport add_to_table, empty_table, fill_table, table_products
 
 from .gram import aligned_zeros
 from .threads import max_threads
@@ -32,8 +31,9 @@ cdef dict STEP_KINDS = {
 }
 
 cdef intp USER_LOSS_WORK = 1000  # a guess, on the dear side, so that Ctrl-C is still heard
-cdef intp SHORT_ROW = 4 * DOUBLE_LANES  # up to here, a step's latency outweighs its arithmetic
+cdef intp SHORT_ROW = 16 * DOUBLE_LANES  # up to here, a step's latency outweighs its arithmetic
 cdef intp FEW_MODELS = 4  # so few gain nothing by sharing short rows
+cdef intp TABLE_USES = 4  # stored values for each column that repay copying the weights to a table
 cdef double RATE_CUT = 5  # the adaptive schedule divides the rate by this,
 cdef double MIN_RATE = 1e-6  # until it is down to this
 
@@ -70,7 +70,7 @@ cdef class Epochs(Job):
     cdef const double* weights
     cdef const double* shift
     cdef const intp[::1] picks
-    cdef bint shuffled, adaptive, judges_objective, overlaps
+    cdef bint shuffled, adaptive, judges_objective, overlaps, tabulates
     cdef uint64_t seed
     cdef Rule rule
     cdef Loss loss
@@ -102,6 +102,11 @@ cdef class Epochs(Job):
         self.judges_objective = stopping.held_out_error is None
         self._start(start, rule.rate)
         self.overlaps = self.n_scores <= FEW_MODELS and self.X.n_cols <= SHORT_ROW and not rule.l1
+        first_cut = rule.rate * rule.l2 * pow(self.next_step + rule.offset, -rule.power)
+        self.tabulates = (
+            self.X.sparse and self.n_scores > FEW_MODELS and not rule.l1 and first_cut < 0.5
+            and len(picks) * values_per_row(&self.X) >= TABLE_USES * self.X.n_cols
+        )
 
     cdef double* _kept(self, array) except? NULL:
         """The values of a flat float64 array, which then lives as long as this job."""
@@ -240,16 +245,16 @@ cdef class Epochs(Job):
             self.n_active += self.learners[c].rate != 0
         self.curves = np.empty((self.n_scores, n_epochs, 2))
 
-        # Models that share a task share each dense row, and a vector of losses. Sparse rows go to
-        # one model at a time, whose weights then stay in cache.
+        # Models that share a task share each row, and a vector of losses. Without a table, sparse
+        # rows go to one model at a time, whose weights then stay in cache.
         self.n_groups = self.n_active
-        if not (self.X.sparse or self.overlaps):
+        if self.tabulates or not (self.X.sparse or self.overlaps):
             self.n_groups = ceil_div(self.n_active, n_threads * DOUBLE_LANES) * n_threads
             self.n_groups = min(self.n_active, self.n_groups)
         cdef double work = n * (values_per_row(&self.X) + STEP_WORK) + self.rule.width
         self.run(
             self.n_groups, work * self.n_active * min(n_epochs, self.patience + 1),
-            (2 * self.rule.width + n) * sizeof(double) + 128,
+            ((2 + DOUBLE_LANES * self.tabulates) * self.rule.width + n) * sizeof(double) + 192,
         )
 
         for c in range(self.n_scores):
@@ -272,6 +277,8 @@ cdef class Epochs(Job):
         cdef intp* members = self.active + group * self.n_active // self.n_groups
         cdef intp count = self.active + (group + 1) * self.n_active // self.n_groups - members
         cdef intp* order = <intp*>carve(&scratch, n * sizeof(intp))
+        cdef intp table_bytes = self.tabulates * VECTOR_BYTES * self.rule.width
+        cdef double* table = <double*>carve(&scratch, table_bytes)
         cdef Visitor visitor = Visitor(self.X, NULL, NULL, &self.picks[0], n, <double*>scratch)
         cdef Rule rule = self.rule
         cdef double t
@@ -289,8 +296,10 @@ cdef class Epochs(Job):
                 shuffle(order, n, &seed)
             if rule.kind == CLASSIC:
                 rule.l2 = self.rule.l2 / ((t - 1) / n + 1)
-            if count > 1:
-                _sweep(self, team, count, visitor, &rule, t, False)
+            if self.tabulates:
+                _sweep(self, team, count, visitor, &rule, self.loss, t, False, table)
+            elif count > 1:
+                _sweep(self, team, count, visitor, &rule, self.loss, t, False, NULL)
             else:
                 self.sweep_alone(team, visitor, rule, t)
             kept = 0
@@ -325,39 +334,51 @@ cdef class Epochs(Job):
     ) noexcept nogil:
         """`_sweep`, compiled for a model that lives in registers."""
         cdef Learner local = learner[0]
+        cdef Loss loss = self.loss
         # The compiler drops the branches that these tests rule out.
-        if self.overlaps and rule.l1 == 0 and not (visitor.X.sparse or self.user_loss.address):
-            _sweep(self, &local, 1, visitor, &rule, t, True)
+        if not self.overlaps or rule.l1 != 0 or visitor.X.sparse or self.user_loss.address:
+            _sweep(self, &local, 1, visitor, &rule, loss, t, False, NULL)
+        elif rule.kind == GRADIENT and loss.kind == HINGE:
+            _sweep(self, &local, 1, visitor, &rule, loss, t, True, NULL)
+        elif rule.kind == CAPPED and loss.kind == SQUARED_ERROR:
+            _sweep(self, &local, 1, visitor, &rule, loss, t, True, NULL)
         else:
-            _sweep(self, &local, 1, visitor, &rule, t, False)
+            _sweep(self, &local, 1, visitor, &rule, loss, t, True, NULL)
         learner[0] = local
 
 
 cdef inline inlined _sweep(
-    Epochs job, Learner* team, intp count, Visitor visitor, const Rule* rule,
-    double first_step, bint overlap,
+    Epochs job, Learner* team, intp count, Visitor visitor, const Rule* rule, Loss function,
+    double first_step, bint overlap, double* table,
 ) noexcept nogil:
     """Visit every row once.
 
     With `overlap`, a row is added to the weights only after the next has been scored, and
     that score is corrected. A step then need not wait for the whole of the last one.
+    With a `table`, the weights lie there for the time of the sweep.
     """
     cdef const double* weights = job.weights
     cdef const double* targets = job.targets
     cdef const int* codes = job.codes
-    cdef double[DOUBLE_LANES] decay, score, y, loss, slope
+    cdef double[RATES_AHEAD] decay
+    cdef double[DOUBLE_LANES] score, y, loss, slope, owed
     cdef Row row, last
     cdef Learner* learner
     cdef intp position, i, c, work = 0
     cdef intp overhead = USER_LOSS_WORK if job.user_loss.address else STEP_WORK
+    cdef double* vectors[DOUBLE_LANES]
+    cdef double* debt
     cdef double* buffers = visitor.buffer
-    cdef double t, weight, rate, step, norm = 0, owed = 0
+    cdef double t, weight, rate, step, derivative, product, cross, norm = 0
     if overlap:
         visit(&visitor, 0, &last)
     for c in range(DOUBLE_LANES):
-        score[c] = y[c] = 0
+        score[c] = y[c] = owed[c] = 0
     for c in range(count):
         team[c].loss = team[c].errors = 0
+        vectors[c] = team[c].model.v
+    if table:
+        fill_table(table, vectors, count, rule.width)
 
     for position in range(visitor.count):
         i = upcoming(&visitor, position, DENSE_AHEAD)
@@ -365,35 +386,47 @@ cdef inline inlined _sweep(
         if weights:
             prefetch(weights + i)
         t = first_step + position
-        if position % DOUBLE_LANES == 0:
-            _decay(t + rule.offset, rule.power, decay)
+        if position % RATES_AHEAD == 0:
+            fill_decays(t + rule.offset, rule.power, decay)
         i = visitor.order[position]
         weight = weights[i] if weights else 1
         if overlap:
             visitor.buffer = buffers + position % 2 * rule.width
         visit(&visitor, position, &row)
-        if rule.kind == CAPPED:
-            norm = squared_norm(row) + rule.intercept_rate
-        elif rule.kind >= PASSIVE_AGGRESSIVE_1:
-            norm = squared_norm(row)
-
-        for c in range(count):
-            learner = &team[c]
-            score[c] = learner.model.factor * dot(row, learner.model.v)
-            score[c] += learner.model.intercept
-            y[c] = side(codes[i] == learner.positive) if codes else targets[i]
         if overlap:
-            score[0] += team.model.factor * dot(row, last.values) * owed
-            add_row(last, owed, team.model.v)
+            score_then_add(row, last, owed[0], team.model.v, &product, &cross, &norm)
+            score[0] = team.model.factor * product + team.model.intercept
+            score[0] += team.model.factor * cross * owed[0]
             last = row
-        _evaluate(job, count, score, y, loss, slope)
+        else:
+            if rule.kind == CAPPED or rule.kind >= PASSIVE_AGGRESSIVE_1:
+                norm = squared_norm(row)
+            if table:
+                table_products(row, table, score)
+            for c in range(count):
+                product = score[c] if table else dot(row, team[c].model.v)
+                score[c] = team[c].model.factor * product + team[c].model.intercept
+        if rule.kind == CAPPED:
+            norm += rule.intercept_rate
+        for c in range(count):
+            y[c] = side(codes[i] == team[c].positive) if codes else targets[i]
+        if not overlap and job.user_loss.address:
+            for c in range(count):
+                loss[c] = call_loss(&job.user_loss, y[c], score[c], &derivative)
+                slope[c] = derivative
+        else:
+            _evaluate(function, count, score, y, loss, slope)
         for c in range(count):
             learner = &team[c]
             learner.loss += weight * loss[c]
             learner.errors += loss[c] > 0
-            rate = learner.rate * decay[position % DOUBLE_LANES]
+            rate = learner.rate * decay[position % RATES_AHEAD]
             step = step_size(rule.kind, rate, weight, loss[c], slope[c], y[c] - score[c], norm)
-            take_step(&learner.model, rule, row, rate, step, t, &owed if overlap else NULL)
+            debt = &owed[c] if overlap or table != NULL else <double*>NULL
+            take_step(&learner.model, rule, row, rate, step, t, debt, table == NULL)
+        if table:
+            add_to_table(row, owed, table)
+            _settle_table(table, team, vectors, count, rule)
 
         work += (row.length + overhead) * count
         if work > POLL_WORK:
@@ -401,35 +434,36 @@ cdef inline inlined _sweep(
             if job.must_stop():
                 return
     if overlap:
-        add_row(last, owed, team.model.v)
+        add_row(last, owed[0], team.model.v)
+    if table:
+        empty_table(table, vectors, count, rule.width)
+
+
+cdef inline inlined _settle_table(
+    double* table, Learner* team, double** vectors, intp count, const Rule* rule
+) noexcept nogil:
+    """Settle the models that are due."""
+    cdef intp c, n_due = 0
+    for c in range(count):
+        if must_settle(&team[c].model, rule):
+            if n_due == 0:
+                empty_table(table, vectors, count, rule.width)
+            settle(&team[c].model, rule)
+            n_due += 1
+    if n_due:
+        fill_table(table, vectors, count, rule.width)
 
 
 cdef inline inlined _evaluate(
-    Epochs job, intp count, const double* score, const double* y, double* loss, double* slope
+    Loss function, intp count, const double* score, const double* y, double* loss, double* slope
 ) noexcept nogil:
     cdef Terms terms
-    cdef intp c
-    cdef double derivative
-    if job.user_loss.address:
-        for c in range(count):
-            loss[c] = call_loss(&job.user_loss, y[c], score[c], &derivative)
-            slope[c] = derivative
-    elif count == 1:
-        evaluate_one(job.loss, score[0], y[0], loss, slope)
+    if count == 1:
+        evaluate_one(function, score[0], y[0], loss, slope)
     else:
-        evaluate(job.loss, load(score), load(y), &terms)
+        evaluate(function, load(score), load(y), &terms)
         store(loss, terms.value)
         store(slope, terms.slope)
-
-
-cdef inline inlined _decay(double t, double power, double* out) noexcept nogil:
-    """t ** -power, and the same for the steps that follow, to fill a vector."""
-    if power == 0:
-        store(out, splat(1.0))
-    elif power == 1:
-        store(out, splat(1.0) / count_from(t))
-    else:
-        store(out, vexp(splat(-power) * vlog(count_from(t))))
 
 
 def sum_user_loss(compiled, const double[:, ::1] scores, const double[:, ::1] y, weights):

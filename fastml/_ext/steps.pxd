@@ -3,7 +3,8 @@
 from libc.math cimport copysign, fabs
 
 from .simd cimport (
-    DOUBLE_LANES, Vec, inlined, intp, lane, lane_sum, load, muladd, splat, store, vabs, vmax, vmin,
+    DOUBLE_LANES, Vec, count_from, inlined, intp, lane, lane_sum, load, muladd, splat, store, vabs,
+    vexp, vlog, vmax, vmin, vsqrt,
 )
 from .visits cimport Row, add_row
 
@@ -13,6 +14,7 @@ cdef enum:
     # With scaled columns the L2 penalty is applied in arrears, once it would shrink some weight
     # by one part in this many.
     ARREARS_PARTS = 50
+    RATES_AHEAD = 64  # steps; with fewer, the steps would wait for the powers
 
 
 cdef enum StepKind:
@@ -52,6 +54,20 @@ cdef struct Model:
     double* l1_paid  # what it has taken from each, negative for a positive weight
 
 
+cdef inline void fill_decays(double t, double power, double* out) noexcept nogil:
+    """t ** -power, and the same for the steps that follow, RATES_AHEAD in all."""
+    cdef intp i
+    for i from 0 <= i < RATES_AHEAD by DOUBLE_LANES:
+        if power == 0:
+            store(out + i, splat(1.0))
+        elif power == 1:
+            store(out + i, splat(1.0) / count_from(t + i))
+        elif power == 0.25:  # the regressor's default
+            store(out + i, splat(1.0) / vsqrt(vsqrt(count_from(t + i))))
+        else:
+            store(out + i, vexp(splat(-power) * vlog(count_from(t + i))))
+
+
 cdef inline double step_size(
     StepKind kind, double rate, double weight, double loss, double slope, double miss, double norm,
 ) noexcept nogil:
@@ -70,27 +86,26 @@ cdef inline double step_size(
 
 
 cdef inline inlined take_step(
-    Model* m, const Rule* rule, Row row, double rate, double step, double t, double* owed
+    Model* m, const Rule* rule, Row row, double rate, double step, double t, double* owed,
+    bint settles,
 ) noexcept nogil:
     """Shrink the weights at this `rate`, and add `step` times the row.
 
     If `owed` is not NULL, the caller must add that multiple of the row to v before the next step.
+    Unless this `settles`, the caller must do that too, and no step may shrink the weights to zero.
     """
     cdef double shrink = 1 - rate * rule.l2
     if rule.scale:
         m.l2_arrears += rate * rule.l2
         m.work_in_arrears += row.length + 1
-        if m.l2_arrears * (ARREARS_PARTS * rule.largest_scale * rule.largest_scale) > 1:
-            if m.work_in_arrears >= rule.width:
-                settle(m, rule)
     else:
         if rule.kind == CLASSIC:
             m.intercept *= shrink
         elif shrink < 0:
             shrink = 0
         m.factor *= shrink
-        if not 1.0 / MAX_DRIFT < fabs(m.factor) < MAX_DRIFT:
-            settle(m, rule)
+    if settles and must_settle(m, rule):
+        settle(m, rule)
 
     if owed or step != 0:
         m.intercept += step * rule.intercept_rate
@@ -99,7 +114,7 @@ cdef inline inlined take_step(
             owed[0] = step
         else:
             add_row(row, step, m.v)
-        if m.factor_total != 0:
+        if m.factor_total != 0 and (step != 0 or not row.indices):
             add_row(row, -m.factor_total * step, m.total)
     if rule.l1 != 0:
         m.l1_due += rate * rule.l1
@@ -107,6 +122,13 @@ cdef inline inlined take_step(
     if t >= rule.average_from:
         m.factor_total += m.factor
         m.intercept_total += m.intercept
+
+
+cdef inline bint must_settle(const Model* m, const Rule* rule) noexcept nogil:
+    if not rule.scale:
+        return not 1.0 / MAX_DRIFT < fabs(m.factor) < MAX_DRIFT
+    cdef double most_shrunk = m.l2_arrears * rule.largest_scale * rule.largest_scale
+    return most_shrunk * ARREARS_PARTS > 1 and m.work_in_arrears >= rule.width
 
 
 cdef inline double settle(Model* m, const Rule* rule) noexcept nogil:

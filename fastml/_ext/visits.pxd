@@ -152,6 +152,22 @@ cdef inline inlined add_row(Row row, double factor, double* w) noexcept nogil:
             store(w + j, muladd(splat(factor), load(row.values + j), load(w + j)))
 
 
+cdef inline inlined score_then_add(
+    Row row, Row other, double factor, double* w, double* product, double* cross, double* norm
+) noexcept nogil:
+    """A dense row's products with w, with another row and with itself; then w += factor * other."""
+    cdef Vec[double] x = load(row.values), y = load(other.values), weights = load(w)
+    cdef Vec[double] products = x * weights, crosses = x * y, squares = x * x
+    cdef intp j
+    store(w, muladd(splat(factor), y, weights))
+    for j from DOUBLE_LANES <= j < row.length by DOUBLE_LANES:
+        x, y, weights = load(row.values + j), load(other.values + j), load(w + j)
+        products, crosses = muladd(x, weights, products), muladd(x, y, crosses)
+        squares = muladd(x, x, squares)
+        store(w + j, muladd(splat(factor), y, weights))
+    product[0], cross[0], norm[0] = lane_sum(products), lane_sum(crosses), lane_sum(squares)
+
+
 cdef inline double squared_norm(Row row) noexcept nogil:
     cdef intp j, whole = row.length - row.length % DOUBLE_LANES
     cdef double rest = 0

@@ -1,10 +1,13 @@
 """The epoch kernel against steps taken one by one."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from fastml._data.rows import Block
 from fastml._solvers.objective import Loss
@@ -106,15 +109,46 @@ RULES = {
 
 @pytest.mark.parametrize("layout", ["C", "CSR"])
 @pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize(("d", "k"), [(5, 1), (40, 1), (5, 3)])
+@pytest.mark.parametrize(("d", "k"), [(5, 1), (40, 1), (140, 1), (5, 3)])
 def test_every_rule(rule, layout, d, k):
     name = "squared_error" if rule == "capped" else "hinge"
     assert_matches(name, RULES[rule], d, k, layout)
 
 
+@pytest.mark.parametrize("k", [5, 8, 19])
+@pytest.mark.parametrize("name", ["hinge", "log_loss"])
+@pytest.mark.parametrize("power", [1, 0], ids=["steady", "vanishing factor"])
+@pytest.mark.parametrize("average_from", [np.inf, 1])
+def test_many_classes_of_sparse_rows_share_a_table(k, name, power, average_from):
+    rule = Rule(0.5, power=power, l2=0.98, average_from=average_from)
+    assert_matches(name, rule, 13, k, "CSR")
+
+
+def test_a_table_of_scaled_columns_ignores_the_thread_count(rng):
+    X, y = (
+        sp.random_array((3000, 40), density=0.3, format="csr", rng=rng),
+        rng.integers(11, size=3000, dtype=np.int32),
+    )
+    scaling, rule = Scaling(None, rng.uniform(0.5, 1, 40)), Rule(0.05, l2=0.01)
+    fit = partial(descend, X, y, "log_loss", rule, State(None, np.zeros(11)), scaling=scaling)
+    with threadpool_limits(1, "openmp"):
+        alone = fit()[0].coef
+    np.testing.assert_array_equal(fit()[0].coef, alone)
+    dense = descend(X.toarray(), y, "log_loss", rule, State(None, np.zeros(11)), scaling=scaling)
+    np.testing.assert_allclose(alone, dense[0].coef, atol=0.01)
+
+
+@pytest.mark.parametrize("power", [0, 0.25, 0.6, 1])
+def test_rates_follow_the_schedule_over_many_steps(power):
+    """With no columns to speak of and a slope of one, the intercept adds up the rates."""
+    rule, start = Rule(1e-3, offset=2, power=power), State(None, np.zeros(1))
+    state = descend(np.zeros((150, 1)), np.full(150, 9.0), "epsilon_insensitive", rule, start)[0]
+    np.testing.assert_allclose(state.intercept, 1e-3 * (np.arange(3.0, 453) ** -power).sum())
+
+
 @settings(max_examples=20)
 @given(
-    d=st.sampled_from([1, 2, 3, 7, 8, 9, 16, 17, 31, 32, 33, 65]),
+    d=st.sampled_from([1, 2, 3, 7, 8, 9, 16, 17, 31, 32, 33, 65, 129]),
     k=st.sampled_from([1, 4, 9, 17]),
     layout=st.sampled_from(list(LAYOUTS)),
     dtype=st.sampled_from([np.float32, np.float64]),

@@ -36,6 +36,7 @@ FEW_ROWS_PER_FACTOR = 4
 PATIENCE = 4
 RIVAL_PATIENCE = 2  # also for fewer rows than columns, once a start has gone to another maximum
 PRINCIPAL_ROUNDS = 10
+PRINCIPAL_CHANGE = 0.01  # a round that changes no noise by a larger share is the last
 SAME_DISCREPANCY = 1e-6
 MAX_PAIRED_COLUMNS = 256  # with more, comparing all pairs would cost as much as a climb
 
@@ -167,7 +168,9 @@ def _principal_noise(climb: Climb, n_features: int) -> Array:
     """
     noise = np.ones(n_features)
     for _ in range(PRINCIPAL_ROUNDS):
-        noise = _left_over(climb, noise)
+        previous, noise = noise, _left_over(climb, noise)
+        if (abs(noise - previous) <= PRINCIPAL_CHANGE * noise).all():
+            break
     return noise
 
 

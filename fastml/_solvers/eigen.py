@@ -5,12 +5,11 @@ Vectors are rows throughout, and values come in descending order.
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
+from fastml._ext.bisection import largest_pairs
 from fastml._ext.products import back_project, project
 from fastml._ext.tridiagonal import Reduction, diagonalise
 from fastml._solvers.blas import eigen_threads, serial_blas
@@ -22,7 +21,8 @@ TOLERANCE = 1e-10  # on a residual, relative to its eigenvalue; the value's erro
 MAX_STEPS = 2000
 MAX_ATTEMPTS = 20  # to orthonormalise a block; one is usual, three rare
 TINY, HUGE = 12, 1500  # beyond these sizes, one call of LAPACK finds many pairs fastest
-ROTATED = 200  # up to this size, plane rotations find all pairs faster than LAPACK finds a few
+ROTATED = 200  # up to this size, plane rotations find all pairs faster than LAPACK
+BISECTED = 32  # beyond this size, bisection finds up to half of them faster still
 WORKING_EXPONENT = 400  # of a matrix's largest entry: its square is finite, and small ones normal
 BASIS_BLOCKS = 12  # a longer basis saves steps, but each costs more to orthogonalise against
 MIN_BLOCKS_FOR_LANCZOS = 32  # in a smaller matrix, reducing all of it to tridiagonal is cheaper
@@ -45,11 +45,11 @@ def random_block(k: int, size: int, seed: int = 0) -> Array:
 def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
     """The k largest eigenvalues of a symmetric matrix, and their vectors."""
     size = len(matrix)
-    if suits_lanczos(size, k):
+    if suits_lanczos(size // 2, k):  # with the matrix at hand, reducing it is cheaper for longer
         return lanczos(lambda block: combine(block, matrix), random_block(k, size), k)
     # Starting from the large entries, the reduction keeps the small eigenvalues of mixed units.
     order = np.argsort(-matrix.diagonal(), kind="stable")
-    if size <= TINY or (size > HUGE and 4 * k > size):
+    if size <= TINY or (size > HUGE and 2 * k > size):
         with eigen_threads(size):
             values, found = np.linalg.eigh(matrix.take(order, 0).take(order, 1))
         return np.maximum(values[::-1][:k], 0), found.T[::-1][:k].take(np.argsort(order), 1)
@@ -66,18 +66,27 @@ def top_eigenpairs(matrix: Array, k: int) -> tuple[Array, Array]:
 def _tridiagonal_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Array, Array]:
     """The k largest at least, in any order."""
     size = len(diagonal)
+    if size > BISECTED and 2 * k <= size:
+        values, vectors = largest_pairs(diagonal, subdiagonal, k)
+        if (polished := _polished(vectors)) is not None:
+            return values, polished
     if size <= ROTATED:
         return diagonalise(diagonal, subdiagonal)
-    solve = partial(eigh_tridiagonal, diagonal, subdiagonal, check_finite=False)
     with eigen_threads(size // 2):  # this is a fraction of a full decomposition's work
-        if 6 * k < size:
-            with suppress(np.linalg.LinAlgError):  # this method can fail in a tight cluster
-                top = size - k, size - 1
-                values, vectors = solve(select="i", select_range=top, lapack_driver="stemr")
-                if len(values) == k:
-                    return values, vectors.T
-        values, vectors = solve()
+        values, vectors = eigh_tridiagonal(diagonal, subdiagonal, check_finite=False)
     return values, vectors.T
+
+
+def _polished(vectors: Array) -> Array | None:
+    """The nearest orthonormal rows. None if those are far, as where eigenvalues coincide."""
+    while True:  # each step squares the error
+        excess = dots(vectors, vectors) - np.eye(len(vectors))
+        error = np.abs(excess).sum(axis=0).max()
+        if not error < 0.01:
+            return None
+        vectors = vectors - combine(excess / 2, vectors)
+        if error < np.sqrt(EPS):
+            return vectors
 
 
 def lanczos(
@@ -117,8 +126,9 @@ def lanczos(
             if step < schedule.next_step and used < len(basis):
                 continue
 
-            lower = projected[:used, :used]
-            values, ritz = top_eigenpairs(np.where(np.tri(used, dtype=bool), lower, lower.T), used)
+            lower, kept = projected[:used, :used], BASIS_BLOCKS // 3 * width
+            whole = np.where(np.tri(used, dtype=bool), lower, lower.T)
+            values, ritz = top_eigenpairs(whole, kept if used == len(basis) else k)
             residuals = np.linalg.norm(combine(ritz[:k, newest], block), axis=1)
             largest = max(np.sqrt(known_values[0]) / np.sqrt(unit), np.sqrt(values[0]))
             allowed = tol * values[:k] + 32 * EPS * largest * np.sqrt(values[0])
@@ -129,9 +139,9 @@ def lanczos(
                 break
             schedule.plan(step, float(np.max(residuals / np.maximum(allowed, EPS**4))))
             if used == len(basis):
-                used = BASIS_BLOCKS // 3 * width
-                basis[:used] = combine(ritz[:used], basis)
-                projected[:used, :used] = np.diag(values[:used])
+                used = kept
+                basis[:used] = combine(ritz, basis)
+                projected[:used, :used] = np.diag(values)
     return values[:k] * unit, combine(ritz[:k], basis[:used])
 
 

@@ -7,7 +7,6 @@ import scipy.sparse as sp
 
 from fastml._data.rows import Block, Rows
 from fastml._ext.householder import triangle
-from fastml._ext.pivoted import column_norms as column_norms
 from fastml._memory import require_memory
 from fastml._typing import Array
 

@@ -4,13 +4,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
+from fastml._ext.bisection import largest_pairs
 from fastml._ext.tridiagonal import Reduction, diagonalise
 from fastml._solvers import eigen
 
 
 @pytest.mark.parametrize(
     ("size", "k"),
-    [(1, 1), (30, 30), (100, 3), (131, 131), (210, 210), (250, 3), (300, 3), (520, 10)],
+    [(1, 1), (30, 30), (100, 3), (131, 131), (210, 210), (250, 3), (300, 3), (520, 4)],
 )
 def test_top_eigenpairs(rng, size, k):
     values = np.linspace(2, 1, size)  # close enough together to need restarts
@@ -42,22 +43,49 @@ def test_the_reduction_is_a_rotation(rng, size):
     assert_allclose(2 * turned, np.diag(reduction.diagonal) + beside + beside.T, atol=1e-12)
 
 
+@pytest.fixture(params=["random", "close pairs", "split", "graded", "underflowing"])
+def tridiagonal(request, rng, size):
+    """The diagonal, the subdiagonal and the matrix."""
+    diagonal, beside = rng.normal(size=size), rng.normal(size=size - 1)
+    if request.param == "close pairs":
+        diagonal, beside = np.abs(np.arange(size) - size // 2.0), np.ones(size - 1)
+    elif request.param == "split":
+        diagonal[::2] = beside[::3] = 0
+    elif request.param != "random":
+        units = np.logspace(0, -30 if request.param == "graded" else -300, size)[::-1] * 1e100
+        diagonal, beside = diagonal * units, beside * units[1:]
+    return diagonal, beside, np.diag(diagonal) + np.diag(beside, 1) + np.diag(beside, -1)
+
+
 @pytest.mark.kernel
 @pytest.mark.parametrize("size", [1, 2, 3, 8, 9, 21, 70])
-@pytest.mark.parametrize("kind", ["random", "close pairs", "split", "graded", "underflowing"])
-def test_rotations_diagonalise(rng, size, kind):
-    diagonal, beside = rng.normal(size=size), rng.normal(size=size - 1)
-    if kind == "close pairs":
-        diagonal, beside = np.abs(np.arange(size) - size // 2.0), np.ones(size - 1)
-    elif kind == "split":
-        diagonal[::2] = beside[::3] = 0
-    elif kind != "random":
-        units = np.logspace(-30 if kind == "graded" else -300, 0, size) * 1e100
-        diagonal, beside = diagonal * units, beside * units[1:]
-    matrix = np.diag(diagonal) + np.diag(beside, 1) + np.diag(beside, -1)
+def test_rotations_diagonalise(tridiagonal, size):
+    diagonal, beside, matrix = tridiagonal
     values, vectors = diagonalise(diagonal, beside)
     assert_allclose(vectors @ vectors.T, np.eye(size), atol=1e-13)
-    assert_allclose((vectors.T * values) @ vectors, matrix, atol=1e-13 * abs(matrix).max() + 1e-140)
+    assert_allclose((vectors.T * values) @ vectors, matrix, atol=1e-13 * abs(matrix).max())
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(("size", "k"), [(1, 1), (2, 2), (9, 1), (33, 33), (150, 70)])
+def test_bisection_finds_the_largest_pairs(tridiagonal, size, k):
+    diagonal, beside, matrix = tridiagonal
+    values, vectors = largest_pairs(diagonal, beside, k)
+    rounding = 1e-13 * (abs(matrix).max() or 1)
+    assert_allclose(values, np.linalg.eigvalsh(matrix)[::-1][:k], atol=rounding)
+    assert_allclose(np.linalg.norm(vectors, axis=1), 1)
+    assert_allclose(vectors @ matrix, values[:, None] * vectors, atol=rounding)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-15, 1e-13, 1e-11, 1e-9])
+def test_close_eigenvalues_get_orthogonal_vectors(rng, gap):
+    values = np.r_[1 - gap * np.arange(30), np.linspace(0.9, 0, 190)]
+    rotation = np.linalg.qr(rng.normal(size=(220, 220)))[0]
+    matrix = (rotation * values) @ rotation.T
+    found, vectors = eigen.top_eigenpairs(matrix, 40)
+    assert_allclose(vectors @ vectors.T, np.eye(40), atol=1e-13)
+    assert_allclose(vectors @ matrix, found[:, None] * vectors, atol=1e-13)
+    assert_allclose(found, values[:40], rtol=1e-13)
 
 
 @pytest.mark.parametrize("k", [2, 70])

@@ -1,0 +1,3 @@
+from fastml._typing import Array
+
+def largest_pairs(diagonal: Array, subdiagonal: Array, k: int) -> tuple[Array, Array]: ...

@@ -16,6 +16,7 @@ from .simd cimport (
 )
 from .threads cimport Job, carve, count_parts, part_start
 from .tiles cimport TILE_DEPTH, multiply
+from .winners cimport Contest, add_sizes, choose_winners, screening_pays
 
 from .checks import require_finite
 from .gram import aligned_zeros
@@ -62,6 +63,24 @@ cdef class _Projection(Job):
     cdef Link link
     cdef intp n_parts, height, n_scores
     cdef bint in_place, narrow, sliced, non_finite
+    cdef Contest contest  # in use if it has heights
+    cdef object contest_arrays
+
+    cdef bint prepare_contest(self, weights, bias) except -1:
+        """Whether the weights and biases are within float32's range."""
+        weights = np.ascontiguousarray(weights, FLOAT32 if weights.dtype == FLOAT32 else FLOAT64)
+        heights = np.maximum(weights.max(axis=0), -weights.min(axis=0), dtype=FLOAT64) + 1e-30
+        base = 1e-30 * (1 + heights.sum())
+        if bias is not None:
+            base += np.abs(bias).max(initial=0, where=bias != -np.inf)
+        if not (base < 1e30 and heights.max() < 1e30):
+            return False
+        cdef const float[::1] narrow_heights = heights.astype(FLOAT32)
+        self.contest_arrays = weights, narrow_heights
+        self.contest = Contest(
+            &self.X, NULL, &self.bias, as_matrix(weights), &narrow_heights[0], base
+        )
+        return True
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
         cdef intp start = part_start(self.X.n_rows, self.n_parts, part)
@@ -82,6 +101,7 @@ cdef void _project_rows(
     cdef intp i, c, first, height = job.height, count = min(height, stop - start)
     cdef intp k = job.W.n_rows
     cdef real* scores = <real*>carve(&scratch, job.n_scores * height * sizeof(real))
+    cdef float* sizes = <float*>carve(&scratch, height * sizeof(float))
     cdef real* work = <real*>scratch
     cdef real bias
     cdef bint finite = True
@@ -90,6 +110,8 @@ cdef void _project_rows(
         bias = <real>stored_value(&job.bias, c * job.bias.col_stride) if job.bias.data else 0
         for i in range(round_up(count, lanes(w))):
             scores[c * height + i] = bias
+    for i in range(height if job.contest.heights else 0):
+        sizes[i] = job.contest.base
 
     if job.in_place and job.X.single:  # `real` is then double
         finite = add_direct_scores(
@@ -110,6 +132,10 @@ cdef void _project_rows(
             )
             if job.threshold:
                 _binarise(<double*>work, columns.n_cols, height, count, job.threshold[0])
+            if job.contest.heights:
+                add_sizes(
+                    job.contest.heights + first, <float*>work, columns.n_cols, height, count, sizes
+                )
             if job.sliced:
                 if job.interrupted():
                     return
@@ -121,7 +147,13 @@ cdef void _project_rows(
                 )
     if not finite:
         job.non_finite = True
-    _write_predictions(job, scores, start, count)
+    if job.contest.heights:
+        choose_winners(
+            &job.contest, start, count, <float*>scores, sizes, height, <double*>work,
+            <int64_t*>job.out.data + start,
+        )
+    else:
+        _write_predictions(job, scores, start, count)
 
 
 cdef void _multiply_slices(
@@ -194,7 +226,11 @@ def project(
     job.X, job.link = as_matrix(X), as_link(link)
     cdef intp n = job.X.n_rows, d = job.X.n_cols
     weights = np.asarray(weights)
+    if bias is not None:
+        bias = np.asarray(bias, FLOAT64).reshape(1, -1)
     job.narrow = single and shift is not None and not job.X.sparse
+    if job.link == ARGMAX and not job.narrow and threshold is None and weights.shape[1:] == (d,):
+        job.narrow = screening_pays(&job.X, len(weights)) and job.prepare_contest(weights, bias)
     if not job.X.sparse and min(n, d) > 32 and weights.size > CACHED_WEIGHTS:
         job.sliced = len(weights) > SLICE_SCORES
     # Widening all the weights first could be most of the work.
@@ -215,12 +251,12 @@ def project(
         if job.X.sparse:
             bias = (0 if bias is None else bias) - np.einsum("kd,d->k", weights, shift_values)
         else:
-            job.shift = &shift_values[0]
+            job.shift = job.contest.shift = &shift_values[0]
     if job.X.sparse and k > 1 and job.X.indptr[n] > d:  # each nonzero then reads one cache line
         weights = np.asfortranarray(weights)
         job.W = as_matrix(weights)
     if bias is not None:
-        bias = np.asarray(bias, FLOAT64).reshape(1, -1)
+        bias = bias.reshape(1, -1)
         job.bias = as_matrix(bias)
         if job.bias.n_cols == 1:
             job.bias.col_stride = 0
@@ -253,7 +289,9 @@ def project(
         job.height = min(step * (TALL_STEPS if k <= MAX_TALL_SCORES else 1), round_up(n, 16))
         job.n_parts = min(job.n_parts, round_up(ceil_div(n, job.height), 2))
         workspace = (job.height + SLICE_SCORES) * TILE_DEPTH
-    job.run(job.n_parts, n * work, 8 * (job.height * job.n_scores + workspace) + 64)
+    if job.contest.heights:
+        workspace = max(workspace, round_up(d, 16))
+    job.run(job.n_parts, n * work, 8 * (job.height * (job.n_scores + 1) + workspace) + 128)
     if job.non_finite:
         require_finite(X)
     return out

@@ -77,6 +77,35 @@ def test_non_finite_input_is_named_even_under_a_zero_weight(layout, bad, word, w
         project(LAYOUTS[layout](X), np.zeros((2, 11)))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("n", "d", "k"), [(2501, 17, 27), (300, 333, 201)])
+@pytest.mark.parametrize("kind", ["plain", "close", "offset", "shifted", "huge", "tiny", "barred"])
+def test_winners_are_those_of_float64(rng, layout, n, d, k, kind):
+    X, W, bias = rng.normal(size=(n, d)), rng.normal(size=(k, d)), rng.normal(size=k)
+    shift = rng.normal(size=d) if kind == "shifted" else None
+    if kind in ("close", "shifted"):
+        W, bias = W[0] + 1e-7 * W, 1e-7 * bias
+    elif kind == "offset":
+        X, bias = X + 1e5, bias - 1e5 * W.sum(axis=1)
+    elif kind == "huge":
+        X[::2] *= 1e60
+    elif kind == "tiny":
+        X, W, bias = X * 1e-22, W * 1e-22, bias * 1e-44
+    elif kind == "barred":
+        bias[::2] = -np.inf
+    expected = ((X if shift is None else X - shift) @ W.T + bias).argmax(axis=1)
+    assert_array_equal(project(LAYOUTS[layout](X), W, bias, shift, "argmax"), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_first_of_equal_scores_wins(rng, dtype):
+    X, W = (rng.integers(-1, 2, (n, 40)).astype(dtype) for n in (1000, 50))
+    assert_array_equal(project(X, W, link="argmax"), (X @ W.T).argmax(axis=1))
+    X[500, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        project(X, W, link="argmax")
+
+
 def test_mismatched_shapes_raise():
     X = np.ones((4, 3))
     with pytest.raises(ValueError, match="weights"):

@@ -32,12 +32,13 @@ cdef enum:
     MAX_TRIALS = 40  # of a line search
     CHUNK_ROWS = 64
     MANY_MOVED = 5  # once one row in so many has moved, a pass over all is faster
-    ROWS_PER_COLUMN = 10  # in a sample of the band, at least
+    ROWS_PER_COLUMN = 6  # in a sample of the band, at least
     THIN_BAND = 3  # rows for each column: fewer mostly stay in the band as it narrows
     MAX_BAND_VALUES = 1 << 23
 
-cdef double FASTEST_NARROWING = 0.2, SLOWEST_NARROWING = 0.7
+cdef double FASTEST_NARROWING = 0.15, SLOWEST_NARROWING = 0.7
 cdef double AIMED_SHARE = 0.5, ENOUGH_SHARE = 0.8  # of the tolerance, for the rounded corners
+cdef double NEAR_ENOUGH = 3  # times the corners' gap: a step that gains less narrows the band
 cdef double CROWDED = 0.6  # of a band's rows stay in it as it narrows
 cdef double FLAT_ENOUGH = 0.02  # of the first slope ends a line search
 cdef double SHORT_STEP = 0.5  # shows that the band's sample was too small
@@ -127,7 +128,7 @@ cdef class RoundedNewton:
             is_last = self.corner_gap <= ENOUGH_SHARE * tol * self.objective
             gain = self.step(is_last)
             self.n_steps += 1
-            if was_true and gain < self.corner_gap and not is_last:
+            if was_true and gain < NEAR_ENOUGH * self.corner_gap and not is_last:
                 # In an evenly filled band, the corners' gap goes with the square of the width.
                 narrowing = sqrt(AIMED_SHARE * tol * self.objective / self.corner_gap)
                 self.width *= min(max(narrowing, FASTEST_NARROWING), SLOWEST_NARROWING)

@@ -209,3 +209,24 @@ def test_margins():
         model.margins(X, ["a", "b", "c", "a"])
     with pytest.raises(ValueError, match="need 2 classes"):
         LinearSVC().fit(X, [0, 1, 2, 2]).margins(X, [0, 1, 2, 2])
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e5])
+def test_a_vanishing_squared_hinge_still_finds_the_widest_margin(unit, rng):
+    X = rng.normal(size=(2000, 6))
+    X = X[np.abs(X[:, 0]) > 0.05]
+    y = X[:, 0] > 0
+    widest = LinearSVC(loss="hinge", C=1e6, tol=1e-8).fit(X, y).coef_
+    np.testing.assert_allclose(LinearSVC(C=1e7).fit(unit * X, y).coef_ * unit, widest, atol=0.03)
+
+
+def test_a_squared_fit_does_not_end_on_a_step_that_passed_a_corner():
+    rng = np.random.default_rng(4718)  # its last decrement hides an error of 2e-5
+    d = rng.integers(2, 40)
+    n = int(d * rng.uniform(1, 25)) + 5
+    X = np.exp(rng.normal(size=(n, d)) * 1.5) * (rng.random((n, d)) < 0.3)
+    y = X @ rng.normal(size=d) / d**0.5 + rng.choice([0, 0.05, 0.5]) * rng.normal(size=n)
+    X *= 10 ** rng.uniform(0, rng.choice([0, 3]), d)
+    model = LinearSVR(C=10 ** rng.uniform(-1, 4), epsilon=0.3, loss="squared_epsilon_insensitive")
+    found = model.fit(X, y).objective(X, y)
+    assert found == pytest.approx(model.set_params(tol=1e-9).fit(X, y).objective(X, y), rel=1e-6)

@@ -15,6 +15,8 @@ from fastml._solvers.linear_svm.working_set import SLACK_SHARE, improve
 FEWEST_ADDED = 150
 MAX_TAKEN_WHOLE = 1000  # columns of tall data, most of which will have a weight
 ROUGH_TOL = 0.01  # will do while the gap is wide
+SPARE = 0.15  # of the weights' number is added beyond the columns that must be
+LAST_SHARE = 0.1  # of the columns are added in a round that may be the last
 IDLE_PULL = 0.8  # a column without weight that is pulled by less may leave
 
 
@@ -50,11 +52,10 @@ def improve_by_columns(problem: Problem, tol: float) -> Iterator[Solution]:
         if solution.is_within(tol) or (not len(outside) and accuracy <= SLACK_SHARE * tol):
             return
         count = max(FEWEST_ADDED, int(np.count_nonzero(coef)))
-        added = outside[np.argsort(-pull[outside])[:count]]
-        if (
-            found.objective < (1 - accuracy) * lowest
-        ):  # otherwise columns could come and go for ever
+        near = np.flatnonzero(~chosen & (pull > IDLE_PULL))  # the next round may push them over
+        added = near[np.argsort(-pull[near])[: min(count, len(outside) + int(SPARE * count))]]
+        if found.objective < (1 - accuracy) * lowest:  # or columns could come and go for ever
             chosen &= (coef != 0) | (pull >= min(IDLE_PULL, float(pull[columns].max())))
             lowest = found.objective
-        if len(outside) <= count:
+        if len(outside) <= LAST_SHARE * count:
             accuracy = SLACK_SHARE * tol

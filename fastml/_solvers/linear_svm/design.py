@@ -20,6 +20,7 @@ from fastml._typing import Array, Matrix
 
 MAX_FACTORED = 4000  # columns; beyond, a factorisation takes seconds and 128 MB
 SMALL_STEP = 4e7  # multiply-adds, below which threads would not pay within a step
+FULL_ENOUGH = 0.1  # of the values stored make a dense Gram matrix the faster one
 CG_ACCURACY = 1e-6
 MAX_CG_STEPS = 2000
 DAMPING = 1e-14  # relative to the diagonal, for columns that repeat others
@@ -43,7 +44,8 @@ class Design:
         self.columns = used_columns(X)
         if sp.issparse(X):
             X = narrowed(X, self.columns).astype(np.float64, copy=False)
-            if side_by_side or n * X.shape[1] < max(SMALL_COPY, X.nnz / DENSE_ENOUGH):
+            most = max(min(SMALL_COPY, X.nnz / FULL_ENOUGH), X.nnz / DENSE_ENOUGH)
+            if side_by_side or step_work(*X.shape) < SMALL_STEP or n * X.shape[1] < most:
                 X = X.toarray()
         self.centre = np.zeros(X.shape[1])
         if sp.issparse(X):

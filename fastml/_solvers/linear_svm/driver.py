@@ -28,6 +28,7 @@ from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective, relative_accuracy
 from fastml._solvers.progress import Progress, warn_unconverged
 from fastml._solvers.smooth import minimise
+from fastml._solvers.smooth.newton import VANISHED
 
 USUAL_ITERATIONS = 20  # of Newton's method, unless the classes are all but separable
 # For each column and class, and in any case: with fewer, some class is often all but separable.
@@ -59,7 +60,7 @@ def fit_linear_svm(
     if squared and _suits_newton(block, objective, n_scores):
         patience = _Patience(progress)
         start = newton(rows, n_scores=n_scores, max_iter=max_iter, progress=patience)
-        if not patience.ran_out:
+        if not (patience.ran_out or _has_vanished(patience, block, objective, fit_intercept)):
             return start
 
     block = block if squared else merge_repeats(block)
@@ -104,18 +105,30 @@ def _suits_newton(block: Block, objective: Objective, n_scores: int) -> bool:
     return bool(total_cost / n * math.sqrt(typical) < SEPARATING_PULL)
 
 
+def _has_vanished(newton: "_Patience", block: Block, objective: Objective, centred: bool) -> bool:
+    """Whether the rows are fitted so well that Newton's method no longer measured its error."""
+    if newton.stopped or not newton.losses:
+        return False
+    size = 1.0
+    if block.y.dtype.kind != "i":
+        size = float(np.ptp(block.y) if centred else np.abs(block.y).max())
+    total = block.n_rows if block.weight is None else block.weight.sum()
+    return bool(newton.losses[-1] < VANISHED * objective.scale * total * size * size)
+
+
 class _Patience(Progress):
     """Passes reports on, and stops Newton's method once it has taken unusually long."""
 
     def __init__(self, progress: Progress) -> None:
         super().__init__()
-        self.progress, self.watched, self.ran_out = progress, progress.watched, False
+        self.progress, self.watched = progress, progress.watched
+        self.stopped = self.ran_out = False
 
     def iterations(self, limit: int) -> Iterable[int]:
         return self.progress.iterations(limit)
 
     def report(self, loss: float, solution: Callable[[], Any] | None = None) -> bool:
         super().report(loss)
-        stop = self.progress.report(loss, solution)
-        self.ran_out = not stop and len(self.losses) >= USUAL_ITERATIONS
-        return stop or self.ran_out
+        self.stopped = self.progress.report(loss, solution)
+        self.ran_out = not self.stopped and len(self.losses) >= USUAL_ITERATIONS
+        return self.stopped or self.ran_out

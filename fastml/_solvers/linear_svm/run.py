@@ -30,6 +30,7 @@ from fastml._solvers.linear_svm.working_set import improve
 from fastml._solvers.moments import block_moments
 from fastml._solvers.objective import LinearFit, Objective
 from fastml._solvers.progress import Progress
+from fastml._solvers.smooth.newton import VANISHED
 from fastml._typing import Array, Matrix
 
 GAP_CUT = 0.01  # a round of descent aims at this share of the last gap
@@ -246,6 +247,8 @@ class Run:
         d = self.X.shape[1]
         if not self.rounds[k] and (self.l1 or d <= NARROW):
             return True
+        if self.objectives[k] < VANISHED * self.null_objective:
+            return d <= MAX_FACTORED
         shortfalls = self._problem(k).shortfalls(self.coef[k], self.intercept[k])
         return d <= MAX_FACTORED and np.count_nonzero(shortfalls > 0) <= 2 * d
 

@@ -26,8 +26,8 @@ L1_SLACK = 100  # on the duality gap, once the decrement is as far inside its ta
 QUICK = 0.1  # ratio of one decrement to the last
 QUADRATIC = 0.1  # the slope may keep this share over a Newton step whose model is believed
 # With a piecewise quadratic loss no slope is left but rounding, unless a row has passed a corner.
-# That row's curvature may have hidden much, so the duality gap must then be near its target.
-ROUNDED, CORNER_SLACK = 1e-6, 100
+# That row's curvature may have hidden much, so the duality gap must then meet its target.
+ROUNDED = 1e-6
 
 
 class Newton:
@@ -178,7 +178,7 @@ class Newton:
     def _passed_corner(self, slope_left: float, length: float) -> bool:
         if self.problem.is_logistic or abs(slope_left + length - 1) <= ROUNDED:
             return False
-        return self.problem.duality_gap(self.point) > CORNER_SLACK * self.rtol * self.point.value
+        return self.problem.duality_gap(self.point) > self.rtol * self.point.value
 
     def _stretch(self, decrement: float) -> float:
         """Curvature falls as the fit improves, so Newton's steps fall short. Make up for it."""

@@ -87,10 +87,11 @@ class Estimator(BaseEstimator):
                 "appropriate arguments before using this estimator."
             )
 
-    def _features(self, X: Data) -> Matrix:
+    def _features(self, X: Data, any_order: bool = False) -> Matrix:
         """X for a fitted model's method. It may still hold NaN or infinity."""
         self._check_fitted()
-        return estimator_features(self, X, reset=False, sparse=self._accepts_sparse)
+        sparse = self._accepts_sparse
+        return estimator_features(self, X, reset=False, sparse=sparse, any_order=any_order)
 
     def _plain_rows(self, X: Data, sample_weight: Data = None, *, reset: bool = True) -> Rows:
         return plain_rows(self, X, sample_weight, reset=reset, sparse=self._accepts_sparse)

@@ -19,7 +19,7 @@ class LinearPredictor(Estimator):
     intercept_: Any
 
     def _scores(self, X: Data, link: Any = "identity") -> Array:
-        X = self._features(X)
+        X = self._features(X, any_order=True)
         coef = self.coef_
         if type(coef) is not np.ndarray:
             coef = coef.toarray() if sp.issparse(coef) else np.asarray(coef)

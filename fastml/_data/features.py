@@ -14,10 +14,13 @@ FLOAT64, FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 MAX_SPARSE_SIZE = 2**31 - 1  # kernels use 32-bit indices
 
 
-def as_features(X: Data, *, sparse: bool = True, name: str = "X") -> Matrix:
+def as_features(
+    X: Data, *, sparse: bool = True, name: str = "X", any_order: bool = False
+) -> Matrix:
     """A 2-d float32 or float64 array in any layout, or a canonical 32-bit CSR matrix.
 
     Nothing is copied that already has such a form. Finiteness is left to the first pass.
+    With `any_order`, a sparse row may keep unsorted or repeated indices, as plain products allow.
     """
     if type(X) is np.ndarray and X.ndim == 2 and X.size:
         dtype = X.dtype
@@ -31,7 +34,7 @@ def as_features(X: Data, *, sparse: bool = True, name: str = "X") -> Matrix:
                 f"Sparse data was passed for {name}, but dense data is required. "
                 "Use '.toarray()' to convert to a dense numpy array."
             )
-        return _as_csr(X, name)
+        return _as_csr(X, name, any_order)
     if np.ma.is_masked(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     if type(X).__name__ == "LazyFrame":
@@ -48,7 +51,9 @@ def as_features(X: Data, *, sparse: bool = True, name: str = "X") -> Matrix:
     return _as_csr(X, name) if sp.issparse(X) else np.require(X, None, ["A", "E"])
 
 
-def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) -> Matrix:
+def estimator_features(
+    estimator: Any, X: Data, *, reset: bool, sparse: bool, any_order: bool = False
+) -> Matrix:
     """`as_features`, which also records (`reset`) or checks the columns' count and names."""
     state = estimator.__dict__
     known_names = state.get("feature_names_in_")
@@ -63,7 +68,7 @@ def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) ->
             estimator, X if hasattr(X, "columns") else values, reset=reset, skip_check_array=True
         )
         return values
-    values = as_features(values, sparse=sparse)
+    values = as_features(values, sparse=sparse, any_order=any_order)
     if reset:
         state["n_features_in_"] = values.shape[1]
         state.pop("feature_names_in_", None)
@@ -76,7 +81,7 @@ def estimator_features(estimator: Any, X: Data, *, reset: bool, sparse: bool) ->
     return values
 
 
-def _as_csr(X: Any, name: str) -> Matrix:
+def _as_csr(X: Any, name: str, any_order: bool = False) -> Matrix:
     if X.ndim != 2:
         raise ValueError(f"Expected 2D input for {name}, got shape {X.shape}. Reshape your data.")
     if 0 in X.shape:
@@ -90,7 +95,7 @@ def _as_csr(X: Any, name: str) -> Matrix:
         raise ValueError(f"A sparse matrix may have {MAX_SPARSE_SIZE} rows or columns at most.")
     if X.format != "csr":
         X = _convert_to_csr(X)
-    canonical = _check_structure(X, *X.shape)
+    canonical = _check_structure(X, *X.shape, any_order=any_order)
     n_stored = int(X.indptr[-1])
     if n_stored > MAX_SPARSE_SIZE:
         raise ValueError(f"A sparse matrix may hold {MAX_SPARSE_SIZE} values at most.")
@@ -119,11 +124,11 @@ def _convert_to_csr(X: Any) -> Any:
     return X.tocsr()
 
 
-def _check_structure(X: Any, n_lines: int, line_length: int) -> bool:
+def _check_structure(X: Any, n_lines: int, line_length: int, any_order: bool = False) -> bool:
     if X.data.ndim != 1 or X.data.shape != X.indices.shape or X.indptr.ndim != 1:
         raise ValueError("Malformed sparse matrix: data and indices differ in shape.")
     if X.indices.dtype.kind not in "iu" or X.indptr.dtype.kind not in "iu":
         raise ValueError("Malformed sparse matrix: indices and indptr must be integers.")
     index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
     indptr, indices = (np.require(part, index, ["C", "A"]) for part in (X.indptr, X.indices))
-    return is_canonical(indptr, indices, n_lines, line_length)
+    return is_canonical(indptr, indices, n_lines, line_length, any_order)

@@ -83,18 +83,20 @@ def require_finite(X, name="X", *, allow_nan=False):
 
 
 cdef int _row_flaws(
-    const index* indptr, const index* indices, intp start, intp stop, intp n_cols
+    const index* indptr, const index* indices, intp start, intp stop, intp n_cols, bint any_order
 ) noexcept nogil:
     """Bit 0: a row is unsorted or repeats an index. Bit 1: an index is out of range."""
-    cdef intp i, first = indptr[start], end = indptr[stop], descents = 0
-    cdef index lowest = 0, highest = 0
+    cdef intp i, first = indptr[start], end = indptr[stop]
+    cdef index lowest, highest, descents = 0
     if first == end:
         return 0
     lowest = highest = indices[first]
     for i in range(first + 1, end):  # one flat loop, which the compiler vectorises
         lowest, highest = min(lowest, indices[i]), max(highest, indices[i])
         descents += indices[i] <= indices[i - 1]
-    for i in range(start + 1, stop):  # a descent from one row to the next is no flaw
+    if any_order:
+        descents = 0
+    for i in range(start + 1, stop if descents else 0):  # one from row to row is no flaw
         if first < indptr[i] < indptr[i + 1]:
             descents -= indices[indptr[i]] <= indices[indptr[i] - 1]
     return (descents > 0) + 2 * (lowest < 0 or highest >= n_cols)
@@ -103,7 +105,7 @@ cdef int _row_flaws(
 cdef class _StructureScan(Job):
     cdef const void* indptr
     cdef const void* indices
-    cdef bint wide, unsorted, out_of_range
+    cdef bint wide, any_order, unsorted, out_of_range
     cdef intp n_rows, n_cols, n_parts
 
     cdef void task(self, intp part, char* scratch) noexcept nogil:
@@ -112,11 +114,13 @@ cdef class _StructureScan(Job):
         cdef int flaws
         if self.wide:
             flaws = _row_flaws(
-                <const int64_t*>self.indptr, <const int64_t*>self.indices, start, stop, self.n_cols
+                <const int64_t*>self.indptr, <const int64_t*>self.indices, start, stop,
+                self.n_cols, self.any_order,
             )
         else:
             flaws = _row_flaws(
-                <const int32_t*>self.indptr, <const int32_t*>self.indices, start, stop, self.n_cols
+                <const int32_t*>self.indptr, <const int32_t*>self.indices, start, stop,
+                self.n_cols, self.any_order,
             )
         if flaws & 1:
             self.unsorted = True
@@ -124,11 +128,17 @@ cdef class _StructureScan(Job):
             self.out_of_range = True
 
 
-def is_canonical(const index[::1] indptr, const index[::1] indices, intp n_rows, intp n_cols):
-    """Whether each row's indices ascend strictly. Raises where the structure is malformed."""
+def is_canonical(
+    const index[::1] indptr, const index[::1] indices, intp n_rows, intp n_cols,
+    bint any_order=False,
+):
+    """Whether each row's indices ascend strictly, or `any_order` will do.
+
+    Raises where the structure is malformed.
+    """
     cdef _StructureScan job = _StructureScan()
     cdef intp i
-    cdef bint falls = False
+    cdef index falls = 0
     if indptr.shape[0] != n_rows + 1 or indptr[0] != 0 or indptr[n_rows] > indices.shape[0]:
         raise ValueError("Malformed sparse matrix: indptr does not match its shape and indices.")
     for i in range(n_rows):
@@ -138,7 +148,7 @@ def is_canonical(const index[::1] indptr, const index[::1] indices, intp n_rows,
     if indptr[n_rows] == 0:
         return True
     job.indptr, job.indices, job.wide = &indptr[0], &indices[0], sizeof(index) == 8
-    job.n_rows, job.n_cols = n_rows, n_cols
+    job.n_rows, job.n_cols, job.any_order = n_rows, n_cols, any_order
     job.n_parts = count_parts(n_rows, <double>indptr[n_rows] / n_rows, 0)
     job.run(job.n_parts, indptr[n_rows])
     if job.out_of_range:

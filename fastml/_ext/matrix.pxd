@@ -11,7 +11,7 @@ cdef struct Matrix:
     intp row_stride  # dense only, in values; any sign
     intp col_stride
     const int* indptr  # CSR only
-    const int* indices  # ascending and distinct within a row
+    const int* indices  # ascending and distinct within a row, except for `project`
 
 
 # X is what the input layer returns: an aligned 2-d float array or a canonical 32-bit CSR.

@@ -210,7 +210,7 @@ class PCA(LowRankModel):
         -------
         ndarray of shape (n_samples, n_components_)
         """
-        X = self._features(X)
+        X = self._features(X, any_order=True)
         if not len(self.components_):
             require_finite(X)
             return np.empty((X.shape[0], 0), X.dtype)

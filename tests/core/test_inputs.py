@@ -5,9 +5,9 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml import Lasso, LinearDiscriminantAnalysis
+from fastml import PCA, BernoulliNB, Lasso, LinearDiscriminantAnalysis, LogisticRegression, Ridge
 from fastml._data.features import as_features, estimator_features
 from fastml._data.targets import encode_labels
 from fastml._ext.checks import all_finite
@@ -127,6 +127,25 @@ def test_unsorted_and_repeated_indices_are_summed_in_a_copy():
     assert (held.indices.tolist(), held.data.tolist()) == ([2, 0, 2, 1], [1, 2, 4, 8])
 
 
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (Ridge(), "predict"),
+        (LogisticRegression(), "predict_proba"),
+        (PCA(2), "transform"),
+        (BernoulliNB(binarize=1.5), "predict_proba"),
+    ],
+    ids=["Ridge", "LogisticRegression", "PCA", "BernoulliNB"],
+)
+def test_predictions_sum_unsorted_and_repeated_indices(model, method):
+    held = sp.csr_array(([1.0, 2, 1, 8], [2, 0, 2, 1], [0, 3, 3, 4]), shape=(3, 3))
+    predict = getattr(model.fit(X, [0, 1, 2, 0]), method)
+    assert_allclose(predict(held), predict(np.array([[2, 0, 2], [0, 0, 0], [0, 8, 0]])))
+    assert held.indices.tolist() == [2, 0, 2, 1]
+    assert as_features(held, any_order=True).indices.tolist() == [2, 0, 2, 1]
+
+
+@pytest.mark.parametrize("any_order", [False, True])
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize(
     ("part", "position", "value"),
@@ -138,11 +157,11 @@ def test_unsorted_and_repeated_indices_are_summed_in_a_copy():
         ("indptr", 0, 1),
     ],
 )
-def test_malformed_sparse_structure_is_refused(kind, part, position, value):
+def test_malformed_sparse_structure_is_refused(kind, part, position, value, any_order):
     held = kind(X)
     getattr(held, part)[position] = value
     with pytest.raises(ValueError, match="Malformed"):
-        as_features(held)
+        as_features(held, any_order=any_order)
 
 
 @pytest.mark.kernel

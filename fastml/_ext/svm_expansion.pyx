@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from .matrix cimport Matrix, as_matrix, load_panel
 from .simd cimport (
     DOUBLE_LANES, Vec, any_nan, ceil_div, intp, keep_first, load, real, round_up, splat, store,
-    vabs, where_less,
+    vabs, vmin, where_less,
 )
 from .svm_kernel cimport (
-    BLOCK_BYTES, PADDING, PANEL, PRECOMPUTED, Kernel, Panel, unit_roundoff,
+    BLOCK_BYTES, PADDING, PANEL, PRECOMPUTED, RBF, Kernel, Panel, unit_roundoff,
 )
 from .threads cimport Job, carve
 from .tiles cimport multiply
@@ -31,7 +32,9 @@ cdef enum:
 
 # Magnitudes below this might underflow in float32, so error bounds treat them as this large.
 cdef double SMALLEST_MAGNITUDE = 1e-9
-cdef double MAX_USEFUL_ERROR = 0.5  # decision values are of order 1
+cdef double SMALL_ERROR = 0.02  # decision values are of order 1, so few rows are then in doubt
+cdef double LINEAR_ERROR = 0.1  # in an exponent changes its exponential by at most 1.1 times that
+cdef double UNDERFLOW = 1e-20  # of the bound in `errors` covers all that float32 flushes to zero
 
 
 cdef class Expansion:
@@ -51,6 +54,8 @@ cdef class Expansion:
     cdef object coef_array
     cdef const double[::1] intercept
     cdef double[::1] errors  # of each pair's value, for a row of magnitude 1
+    # An RBF value's error is relative, so each row can have a tighter bound from its own values.
+    cdef bint relative
 
     def __init__(self, Kernel kernel, vectors, machine, bint single=False):
         machine.check(vectors.shape[0])
@@ -64,11 +69,6 @@ cdef class Expansion:
         self.pack(vectors)
         if single:
             self.bound_errors(coef)
-
-    @property
-    def screens(self):
-        """Whether this is a float32 expansion that will be sure of most winners."""
-        return self.single and np.median(self.errors) < MAX_USEFUL_ERROR
 
     cdef int pack(self, vectors) except -1:
         cdef const intp[::1] columns
@@ -108,6 +108,10 @@ cdef class Expansion:
                     self.errors[_pair_of(label, line, self.n_classes)] += error * (
                         abs(values[line, k]) + SMALLEST_MAGNITUDE
                     )
+        self.relative = self.kernel.kind == RBF and np.median(self.errors) > SMALL_ERROR
+        for part in np.split(coef, self.starts[1:], axis=1) if self.relative else ():
+            # The size of a sum must be the sum of its terms' sizes, as it is after a fit.
+            self.relative &= not ((part > 0).any(axis=1) & (part < 0).any(axis=1)).any()
         return 0
 
     def decide(self, X, str output):
@@ -155,13 +159,17 @@ cdef class _Decision(Job):
             result = np.empty((n, self.n_pairs if output == PAIRS else n_classes))
             self.out = <char*>as_matrix(result).data
         scratch_bytes += 8 * self.height * (self.n_pairs + 2 * n_classes)
+        if self.model is not None and self.model.relative:
+            scratch_bytes += 8 * self.height * self.n_pairs
         self.run(ceil_div(n, max(self.height, 1)), n * (work + self.n_pairs), scratch_bytes)
         return result
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp i, pair, height = self.height, start = index * height
         cdef intp count = min(height, self.X.n_rows - start)
-        cdef double* pairs = <double*>carve(&scratch, 8 * height * self.n_pairs)
+        cdef bint relative = self.model is not None and self.model.relative
+        # Where errors are relative, their bounds follow the values.
+        cdef double* pairs = <double*>carve(&scratch, 8 * height * self.n_pairs * (1 + relative))
         cdef double* totals = <double*>carve(&scratch, 16 * height * self.n_classes)
         cdef double* out
         cdef double magnitudes[PANEL]
@@ -192,7 +200,7 @@ cdef class _Decision(Job):
         """
         cdef intp a, b, pair = 0, k = self.n_classes
         cdef double* second = out + k * DOUBLE_LANES
-        cdef Vec[double] value, error, won, lost, zero = splat(0.0), one = splat(1.0)
+        cdef Vec[double] value, error, own, won, lost, zero = splat(0.0), one = splat(1.0)
         memset(out, 0, 2 * k * sizeof(Vec[double]))
         for a in range(k):
             for b in range(a + 1, k):
@@ -200,7 +208,11 @@ cdef class _Decision(Job):
                 if k == 2:  # the sign of a binary model's values is reversed
                     value = -value
                 if magnitudes:
-                    error = load(magnitudes) * splat(self.model.errors[pair]) + (value - value)
+                    error = load(magnitudes) * splat(self.model.errors[pair])
+                    if self.model.relative:
+                        own = load(pairs + (self.n_pairs + pair) * self.height)
+                        error = vmin(own + splat(UNDERFLOW) * error, error)
+                    error = error + (value - value)
                     won = where_less(error, value, one, zero)
                     lost = where_less(error, -value, one, zero)
                     _add(second, a, lost)
@@ -269,6 +281,8 @@ cdef void _expand(
     cdef const real* coef = <const real*>job.model.coef.data
     cdef real* block = <real*>carve(&scratch, 2 * BLOCK_BYTES)
     cdef double* total
+    cdef double shares[PANEL]
+    cdef bint relative = job.model.relative
     cdef Panel rows
     rows.values = carve(&scratch, job.model.kernel.panel_bytes(job.X.n_rows))
     if not job.model.kernel.pack(&rows, &job.X, NULL, start, count, real is float):
@@ -278,6 +292,7 @@ cdef void _expand(
     for k in range(job.n_pairs):
         for i in range(height):
             pairs[k * height + i] = job.model.intercept[k]
+    memset(pairs + job.n_pairs * height, 0, relative * job.n_pairs * height * sizeof(double))
     if magnitudes:
         memset(magnitudes, 0, PANEL * sizeof(double))
         for i in range(count):
@@ -287,6 +302,8 @@ cdef void _expand(
         if not count or (first % (16 * PANEL) == 0 and job.interrupted()):
             return
         _evaluate(job, &job.model.panels[first // PANEL], &rows, block)
+        if relative:
+            _relative_errors(job.model.kernel, &job.model.panels[first // PANEL], &rows, shares)
         k = first
         while k < min(first + PANEL, n_vectors):
             while job.model.starts[label + 1] <= k:
@@ -300,7 +317,22 @@ cdef void _expand(
                 total = pairs + _pair_of(label, line, job.n_classes) * height
                 for i in range(count):
                     total[i] += sums[line * height + i]
+                total += job.n_pairs * height
+                for i in range(count * relative):
+                    total[i] += shares[i] * fabs(sums[line * height + i])
             k = stop
+
+
+cdef void _relative_errors(
+    Kernel kernel, const Panel* vectors, const Panel* rows, double* out
+) noexcept nogil:
+    """For each row, of its float32 RBF values against these vectors, and of their sum."""
+    cdef double error, in_product = kernel.depth + 4
+    cdef intp i
+    for i in range(rows.count):
+        error = in_product * (vectors.largest_square + (<const float*>rows.squares)[i])
+        error = unit_roundoff(True) * (error + kernel.rounding - in_product)
+        out[i] = (1 + LINEAR_ERROR) * error if error < LINEAR_ERROR else INFINITY
 
 
 cdef void _evaluate(_Decision job, const Panel* vectors, Panel* rows, real* block) noexcept nogil:

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 from fastml import SVC, SVR
+from fastml._ext.svm_expansion import Expansion
 from fastml._solvers.kernel_svm import decision
 from tests.support.layouts import LAYOUTS
 from tests.svm.kernel_oracles import FORMULAS, dense, kernel_matrix, pair_coef, wavy
@@ -133,3 +134,23 @@ def test_assigning_an_attribute_takes_effect():
     before = model.predict(X)
     model.intercept_ += 5
     np.testing.assert_allclose(model.predict(X), before + 5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("outlier", [1, 1e4])
+def test_wide_rows_are_screened_by_their_own_error_bounds(n_classes, outlier, rng):
+    X, y = rng.normal(size=(900, 300)), np.arange(900) % n_classes
+    X[:, 0] += y
+    X[0] *= outlier
+    model = SVC(gamma=1 / 300).fit(X[:700], y[:700])
+    new, labels = X[700:], model.predict(X[700:])
+    inside, outside = new[labels == 0][:40], new[labels != 0][:40]
+    for _ in range(40):  # bisect towards the boundary, past float32's resolution
+        middle = (inside + outside) / 2
+        is_inside = model.predict(middle)[:, None] == 0
+        inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+    rough = Expansion(*model._decider()._parts, single=True)
+    assert (rough.decide(np.vstack([inside, outside]), "winner") == -1).all()
+    winners = rough.decide(new, "winner")
+    assert np.mean(winners < 0) < 0.1 or outlier > 1
+    np.testing.assert_array_equal(winners[winners >= 0], labels[winners >= 0])

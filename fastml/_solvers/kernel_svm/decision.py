@@ -22,6 +22,7 @@ Decide: TypeAlias = Callable[[Data, str], Array]
 
 CHUNK_VALUES = 1 << 21  # in the temporary that one chunk of rows needs
 MIN_SCREENED_ROWS = 128  # fewer do not repay a second copy of the support vectors
+PROBED_ROWS, MOST_UNSURE = 60, 0.4  # with more in doubt, float32 saves no time
 MAX_DENSE_WEIGHTS = 1 << 22  # larger sparse weights stay sparse
 
 
@@ -49,18 +50,22 @@ class ScreenedExpansion:
 
     def __init__(self, kernel: Kernel, vectors: Matrix, machine: Machine) -> None:
         self._parts = kernel, vectors, machine
+        self._screens: bool | None = None  # until the first large batch has shown it
 
     @cached_property
     def _exact(self) -> Expansion:
         return Expansion(*self._parts)
 
     @cached_property
-    def _rough(self) -> Expansion | None:
-        expansion = Expansion(*self._parts, single=True)
-        return expansion if expansion.screens else None
+    def _rough(self) -> Expansion:
+        return Expansion(*self._parts, single=True)
 
     def __call__(self, X: Matrix, output: str) -> Array:
-        if output != "winner" or X.shape[0] < MIN_SCREENED_ROWS or self._rough is None:
+        is_batch = output == "winner" and X.shape[0] >= MIN_SCREENED_ROWS
+        if is_batch and self._screens is None:
+            probe = X[:: X.shape[0] // PROBED_ROWS]
+            self._screens = bool(np.mean(self._rough.decide(probe, output) < 0) < MOST_UNSURE)
+        if not (is_batch and self._screens):
             return self._exact.decide(X, output)
         winners = self._rough.decide(X, output)
         unsure = np.flatnonzero(winners < 0)

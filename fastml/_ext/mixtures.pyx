@@ -34,6 +34,7 @@ cdef enum:
     MAX_LANE_COLUMNS = 8 * SIDE  # with more, a full scatter is faster along rows
     MAX_LANE_SUMS = 8192  # vectors, which stay in L2
     MAX_BATCH = 2048
+    LOG_TERMS = 32  # a product of this many totals, each from 1 to k, cannot overflow
     # One thread adds the parts' sums, so beyond a few parts each must have many rows.
     FEW_PARTS = 8
     PART_ROWS = 4096
@@ -54,10 +55,12 @@ cdef Members _find_members(Members batch, double* shares, const double** found) 
 
 
 cdef double _exponentiate(
-    double* scores, intp k, intp stride, intp count, const double* weights, double* factors
+    double* scores, intp k, intp stride, intp count, const double* weights, bint weighted,
+    double* factors,
 ) noexcept nogil:
     """Returns the log-likelihood. A row's shares are then its scores times its factor."""
     cdef Vec[double] top, total, odds, weight, zero = splat(0.0), log_likelihood = zero
+    cdef Vec[double] one = splat(1.0), product = one
     cdef double* tops = factors + stride
     cdef intp i, c
     for i from 0 <= i < count by DOUBLE_LANES:
@@ -71,11 +74,16 @@ cdef double _exponentiate(
         store(tops + i, top)
         store(factors + i, total)
     for i from 0 <= i < count by DOUBLE_LANES:  # apart, more of these long chains overlap
-        weight, total = load(weights + i), load(factors + i)
-        top = weight * (load(tops + i) + vlog(total))
-        log_likelihood = log_likelihood + where_less(zero, weight, top, zero)
+        weight, total, top = load(weights + i), load(factors + i), load(tops + i)
         store(factors + i, weight / total)
-    return lane_sum(log_likelihood)
+        if weighted:
+            top = weight * (top + vlog(total))
+        else:  # each weight is 0 or 1, so one logarithm serves many rows
+            product = product * where_less(zero, weight, total, one)
+            if (i + DOUBLE_LANES) % (LOG_TERMS * DOUBLE_LANES) == 0:
+                log_likelihood, product = log_likelihood + vlog(product), one
+        log_likelihood = log_likelihood + where_less(zero, weight, top, zero)
+    return lane_sum(log_likelihood + vlog(product))
 
 
 cdef intp _share_out(
@@ -161,7 +169,7 @@ cdef class _Expectation(DensityJob):
         if self.soft_weights:
             self.set_soft_rows_aside(work.shares, count, weights, self.soft_weights + start)
         summary[self.size - self.width] += _exponentiate(
-            work.shares, self.k, stride, count, weights, factors
+            work.shares, self.k, stride, count, weights, self.weights != NULL, factors
         )
         self.add_components(start, count, work, factors, summary)
 

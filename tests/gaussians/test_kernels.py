@@ -73,6 +73,8 @@ def test_expectation(form, size, spread, rng):
     log_likelihood, sums = expect(X, weights, gaussians, centres, form == "full")
     assert_allclose(log_likelihood, weights @ logsumexp(table, 1), rtol=1e-11)
     assert_allclose(sums, weighted_sums(shares, gaps, form == "full"), atol=1e-9)
+    unweighted = expect(X, None, gaussians, centres, form == "full")[0]
+    assert_allclose(unweighted, logsumexp(table, 1).sum(), rtol=1e-11)
 
 
 @pytest.mark.parametrize("size", [(7, 2, 1), (257, 4, 4), (150, 50, 5), (140, 9, 40)], ids=str)

@@ -95,7 +95,7 @@ def _as_csr(X: Any, name: str, any_order: bool = False) -> Matrix:
         raise ValueError(f"A sparse matrix may have {MAX_SPARSE_SIZE} rows or columns at most.")
     if X.format != "csr":
         X = _convert_to_csr(X)
-    canonical = _check_structure(X, *X.shape, any_order=any_order)
+    canonical = _check_structure(X, X.shape[0], X.shape[1], any_order)
     n_stored = int(X.indptr[-1])
     if n_stored > MAX_SPARSE_SIZE:
         raise ValueError(f"A sparse matrix may hold {MAX_SPARSE_SIZE} values at most.")

@@ -11,7 +11,7 @@ def route(request, monkeypatch):
     monkeypatch.setattr(cholesky, "LAPACK_SIZE", request.param)
 
 
-@pytest.mark.parametrize("d", [1, 7, 150])
+@pytest.mark.parametrize("d", [1, 7, 150, 211])
 def test_factor_solution_and_condition(rng, d):
     X = rng.normal(size=(2 * d, d)) * np.logspace(0, 8, d)
     matrix, x = X.T @ X + np.eye(d), rng.normal(size=(d, 2))

@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from fastml._ext import cholesky as tiled
 from fastml._ext.gram import padded_squares
+from fastml._solvers.eigen import combine
 from fastml._solvers.least_squares.columns import EPS, or_one
 from fastml._typing import Array
 
@@ -17,6 +18,7 @@ REFINABLE = 1e12  # refinement converges, and gains a few digits in each pass
 REFINABLE_IN_SINGLE = 1e4
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 LAPACK_SIZE = 1000  # a larger matrix needs the kernels' threads, and an ear for Ctrl-C
+LAPACK_INVERSE_SIZE = 100
 
 
 class Cholesky(NamedTuple):
@@ -42,7 +44,8 @@ class Cholesky(NamedTuple):
 
     def inverse_root(self) -> Array:
         """The inverse of `upper`, which it overwrites."""
-        return lapack.dtrtri(self.upper.T, lower=True, overwrite_c=True)[0].T
+        _invert(self.upper)
+        return self.upper
 
 
 def inverse_norm(upper: Array) -> float:
@@ -50,6 +53,18 @@ def inverse_norm(upper: Array) -> float:
     factor, side = (upper.T, "L") if upper.flags.c_contiguous else (upper, "U")
     reciprocal = lapack.dpocon(factor, 1.0, side)[0]
     return 1 / reciprocal if reciprocal > EPS**4 else np.inf
+
+
+def _invert(upper: Array) -> None:
+    """In place, by halves, so that the kernels' products do most of the work."""
+    half = len(upper) // 2
+    if len(upper) <= LAPACK_INVERSE_SIZE:
+        upper[:] = lapack.dtrtri(upper.T, lower=True, overwrite_c=True)[0].T
+        return
+    top, bottom = upper[:half, :half], upper[half:, half:]
+    _invert(top)
+    _invert(bottom)
+    np.negative(combine(combine(top, upper[:half, half:]), bottom), out=upper[:half, half:])
 
 
 def _by_lapack(matrix: Array) -> tuple[Array, bool]:

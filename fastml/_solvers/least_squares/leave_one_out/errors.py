@@ -82,7 +82,8 @@ def _block_errors(
     block: Block, form: Inverses | Spectrum, known: Known, each_row: bool
 ) -> tuple[list[Array], list[Doubt]]:
     """Each chunk's errors or their squares; and the rows with a denominator under its floor."""
-    found, doubts = [], []
+    found: list[Array] = []
+    doubts: list[Doubt] = []
     for chunk in chunks(block, form.width):
         start, (errors, denominators) = chunk.start, form.residuals(chunk)
         with np.errstate(divide="ignore", invalid="ignore"):  # such a row is doubted
@@ -91,7 +92,8 @@ def _block_errors(
             errors[row - start][:, known[row][0]] = known[row][1]
         if denominators.min() < form.floors.max():
             margins = denominators / form.floors
-            doubts += [(start + i, margins[i]) for i in np.flatnonzero(margins.min(axis=1) < 1)]
+            low = np.flatnonzero(margins.min(axis=1) < 1)
+            doubts += zip((start + low).tolist(), margins[low])
         found.append(errors if each_row else _squared(errors, chunk.weight))
     return found if each_row else [np.sum(found, axis=0)], doubts
 

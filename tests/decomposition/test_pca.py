@@ -110,7 +110,7 @@ def test_sparse_with_a_timestamp(rng, shape):
     assert_allclose(model.mean_, X.mean(axis=0), rtol=1e-12)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, (40, 100)])
 @pytest.mark.parametrize("k", [2, 5, None])
 def test_mixed_units(rng, shape, k):
     X = decaying(rng, *shape)
@@ -209,6 +209,24 @@ def test_partial_fit_equals_fit(n, d, batch, seed):
     assert (stream.n_samples_, stream.n_components_) == (n, whole.n_components_)
     assert_allclose(stream.explained_variance_, whole.explained_variance_, rtol=1e-8, atol=1e-18)
     assert_allclose(stream.components_[:rank], whole.components_[:rank], atol=1e-7)
+
+
+@pytest.mark.parametrize("n", [40, 500])
+@pytest.mark.parametrize("k", [5, 20])
+def test_one_hot_columns_beside_large_units(rng, n, k):
+    codes = [np.eye(30)[rng.integers(25, size=n)] for _ in range(3)]
+    X = np.hstack([*codes, rng.normal(size=(n, 3)) * [1e5, 1e3, 10]])
+    model, expected = PCA(k).fit(X), jacobi_variances(X)
+    assert_allclose(model.explained_variance_, expected[:k], rtol=1e-9)
+    assert_allclose(model.noise_variance_, expected[k:].mean(), rtol=1e-9)
+    covariance = np.cov(model.transform(X).T) / np.sqrt(np.outer(expected[:k], expected[:k]))
+    assert_allclose(covariance, np.eye(k), atol=1e-9)
+
+
+def test_partial_fit_after_a_wide_fit_in_mixed_units(rng):
+    X = decaying(rng, 60, 100) * np.r_[1e6, np.ones(99)]
+    model = PCA(5).fit(X[:40]).partial_fit(X[40:])
+    assert_allclose(model.explained_variance_, jacobi_variances(X)[:5], rtol=1e-8)
 
 
 def test_partial_fit_after_fit(rng):

@@ -39,7 +39,7 @@ class Spectrum:
     values: Array  # (m,), descending
     axes: Array  # (m, d)
     rest: float  # the sum of the other eigenvalues
-    complete: bool  # whether there are no others
+    complete: bool  # whether any others are zero
 
 
 def principal_axes(rows: Rows, k: int, tol: float = 0, seed: int = 0) -> Spectrum:
@@ -93,7 +93,7 @@ def _solve(rows: Rows, k: int, tol: float, seed: int, known: Moments | None) -> 
     side = choose_side(rows, k, known)
     tol = max(tol, eigen.TOLERANCE if rows.dtype == np.float64 else SINGLE_TOLERANCE)
     values, axes, rest = _eigenpairs(side, k, tol, seed)
-    found, complete = side.moments, len(values) == side.size
+    found, complete = side.moments, len(values) >= min(rows.n_rows - 1, rows.n_features)
     values, axes = _tidy(values, axes, found.squares)
     if complete:
         rest = 0.0

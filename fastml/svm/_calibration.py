@@ -42,9 +42,9 @@ def fit_sigmoids(held: HeldOut, starts: Array, weight: Array) -> tuple[Array, Ar
             scores = (held.values[:, span] - boundary[pairs, None]) * unit[pairs, None]
             yield scores, is_first, thinning[pairs[:, None], 1 - is_first] * weight[span]
 
-    slope, offset = _calibrate(*_merge_close(pooled()))
-    slope, offset = slope * unit, offset + np.log(thinning[:, 1] / thinning[:, 0])
-    offset -= slope * boundary
+    pooled_slope, pooled_offset = _calibrate(*_merge_close(pooled()))
+    slope = pooled_slope * unit
+    offset = pooled_offset - slope * boundary + np.log(thinning[:, 1] / thinning[:, 0])
 
     # Held-out rows cannot tell a slope below this from none. They may even reverse it, if they are
     # few. The SVM's own ranking then stands, around the classes' shares.
@@ -57,9 +57,9 @@ def fit_sigmoids(held: HeldOut, starts: Array, weight: Array) -> tuple[Array, Ar
 def _footing(
     held: HeldOut, spans: list[slice], weight: Array, counts: Array
 ) -> tuple[Array, Array, Array]:
-    """For each pair: the value equally far from both classes, a factor on it, and its spread.
+    """For each pair: the value equally far from both classes, a unit, and the values' spread.
 
-    The factor counts in the classes' standard deviations, and falls to zero as they overlap.
+    The unit turns distances into the classes' standard deviations, and fades as they overlap.
     """
     moments = np.empty((2, *held.pairs.shape))
     for code, span in enumerate(spans):

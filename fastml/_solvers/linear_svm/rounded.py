@@ -4,11 +4,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastml._ext.rounded import RoundedNewton
-from fastml._solvers.linear_svm.costs import NARROW
+from fastml._solvers.linear_svm.costs import NARROW, suits_side_by_side
 from fastml._solvers.linear_svm.problem import Problem, Solution
 from fastml._typing import Matrix
 
 MOST_COLUMNS = 1000
+# Rows for each column. Among many classes, the interior-point method has threads in its favour.
+TALL, TALL_AMONG_MANY = 5, 60
 STRIDE = 7  # rows for each one in the sample; a prime, because labels may come in turns
 FEWEST_ROWS = 40  # of a sample, for each column
 LONG_ROW = 256  # bytes: such rows are read as fast where they lie
@@ -16,10 +18,11 @@ FIRST_WIDTH = 4  # times a typical shortfall, so that the first step is least sq
 NEXT_WIDTH = 0.6  # times the width that a sample ended with
 
 
-def suits_rounding(X: Matrix) -> bool:
+def suits_rounding(X: Matrix, n_scores: int) -> bool:
     """Whether the rows are so many that a narrow band still holds more of them than columns."""
     n, d = X.shape
-    return bool(d <= (NARROW if sp.issparse(X) else MOST_COLUMNS) and n >= d * max(5, d / 4))
+    fewest = TALL_AMONG_MANY if suits_side_by_side(X, n_scores) else TALL
+    return bool(d <= (NARROW if sp.issparse(X) else MOST_COLUMNS) and n >= d * max(fewest, d / 4))
 
 
 def round_corners(problem: Problem, tol: float, usual_shortfall: float) -> Solution | None:
@@ -46,7 +49,7 @@ def _solve(problem: Problem, tol: float, width: float) -> RoundedNewton | None:
             cost=STRIDE * problem.cost[rows],
         )
         # The sample's own optimum is about this far from the whole's.
-        if start := sample.flat_solution() is None and _solve(sample, d * STRIDE / n, width):
+        if not sample.flat_solution() and (start := _solve(sample, d * STRIDE / n, width)):
             coef, intercept, width = start.coef, start.intercept, NEXT_WIDTH * start.width
     newton = RoundedNewton(problem, coef, intercept, width)
     return newton if newton.solve(tol) else None

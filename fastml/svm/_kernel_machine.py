@@ -159,7 +159,7 @@ class KernelMachine(IterativeEstimator):
             return (Callback if _is_callback(self.kernel) else Compiled)(self.kernel)
         if self.kernel == "precomputed":
             return Precomputed()
-        return Formula(self.kernel, self._gamma, self.degree, self.coef0, centre)
+        return Formula(str(self.kernel), self._gamma, self.degree, self.coef0, centre)
 
     def _attributes(self, solution: Solution, X: Data) -> dict[str, Any]:
         support, counts, coef, intercept = solution[:4]

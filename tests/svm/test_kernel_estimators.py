@@ -270,3 +270,8 @@ def test_an_interrupted_fit_leaves_the_earlier_model(n_classes, rng):
 def test_distributed_rows_are_refused():
     with shipping(), pytest.raises(TypeError, match="LinearSVC"):
         SVC().fit(*XOR)
+
+
+def test_the_kernel_may_be_named_by_a_numpy_string():
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert SVC(kernel=np.str_("rbf")).fit(X, y).predict(X).tolist() == y

@@ -245,6 +245,14 @@ def test_a_first_maximum_that_copies_columns_does_not_end_the_search():
     assert FactorAnalysis(2).fit(X).score(X) > decomposition.FactorAnalysis(2).fit(X).score(X)
 
 
+@pytest.mark.parametrize("seed", [117, 133])
+def test_wide_data_with_rival_maxima_gets_a_longer_search(seed):
+    X = factors(20, 100, 1, seed)
+    X /= X.std(axis=0)
+    theirs = decomposition.FactorAnalysis(3, svd_method="lapack").fit(X)
+    assert FactorAnalysis(3).fit(X).score(X) > theirs.score(X)
+
+
 def test_distributed_rows_are_never_gathered(monkeypatch):
     monkeypatch.setattr("fastml._solvers.factors.likelihood.qr_factor", None)
     with shipping():

@@ -297,6 +297,26 @@ def test_warm_starts_continue(form):
         model.set_params(n_components=2).fit(X)
 
 
+class KeepModels(list):
+    def setup(self, estimator, context): ...
+
+    def teardown(self, estimator, context): ...
+
+    def on_fit_task_begin(self, estimator, context): ...
+
+    def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
+        self.append(fitted_estimator)
+
+
+@fixed_steps
+@each_form
+def test_a_callbacks_model_stays_as_it_was(form):
+    X, _ = groups(200, 3, 3)
+    seen, params = KeepModels(), given_start(form, X[:3])
+    GaussianMixture(**params).set_callbacks(seen).fit(X)
+    assert_array_equal(seen[0].means_, GaussianMixture(**params | {"max_iter": 1}).fit(X).means_)
+
+
 def test_more_starts_never_do_worse():
     X, _ = groups(300, 2, 8, spread=4)
     params = {"init_params": "random_from_data", "random_state": 0}

@@ -161,7 +161,7 @@ class PolynomialFeatures(TransformerMixin, Estimator):
             ones = np.ones(shape, values.dtype)
             return type(values)(ones) if sparse else ones
         if not sparse:
-            return expand_dense(values, *terms, self.order)
+            return expand_dense(values, *terms, str(self.order))
         out = type(values)(expand_sparse(values, *terms), shape=shape)
         return out.tocsc() if getattr(X, "format", None) == "csc" else out
 

@@ -99,3 +99,14 @@ for model, expected in zip(models, before):
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.split() == ["True"] * 4, done.stderr
+
+
+@every
+def test_parameters_from_a_numpy_grid_act_like_plain_ones(name):
+    X, y = dataset(name)
+    scalars = {
+        key: np.array([value])[0]
+        for key, value in make(name).get_params().items()
+        if isinstance(value, str | int | float)
+    }
+    assert_same(outputs(make(name, **scalars).fit(X, y), X), outputs(make(name).fit(X, y), X))

@@ -175,12 +175,23 @@ cdef inline intp _distance_ahead(const Lines* lines, bint are_columns) noexcept 
     return lines.length if are_columns else lines.count * lines.stride
 
 
+cdef bint _transpose_plain(const stored* x, Lines rows, real* out, intp stride) noexcept nogil:
+    """With no options to test, squares stay in registers."""
+    cdef Vec[double] poison = splat(0.0)
+    rows = Lines(rows.count, rows.length, rows.stride, NULL, NULL, NULL)
+    _copy_across(x, rows, False, out, stride, &poison)
+    return not any_nan(poison)
+
+
 cdef bint _copy_lines(
     const stored* x, Lines lines, bint are_columns, bint across, real* out, intp stride
 ) noexcept nogil:
     cdef Vec[double] poison = splat(0.0)  # v - v is 0, or NaN where v is not finite
     if across and not (are_columns or lines.picks) and 2 <= lines.length == lines.stride <= 4:
         return _copy_narrow(x, lines, out, stride)
+    cdef bint plain = not (are_columns or lines.picks or lines.shift or lines.scale)
+    if across and plain and lines.length <= 64:  # longer rows would only wait for memory
+        return _transpose_plain(x, lines, out, stride)
     if across and are_columns:
         _copy_across(x, lines, True, out, stride, &poison)
     elif across:

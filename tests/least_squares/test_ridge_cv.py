@@ -67,6 +67,17 @@ def test_leverages_near_one_keep_their_digits(rng, n, d, fit_intercept, flaw):
         assert_allclose(np.sqrt(squares / weight), sizes, rtol=2e-6, atol=2e-6 * np.median(sizes))
 
 
+@pytest.mark.parametrize("n_repeats", [1, 3])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_many_lone_values_equal_refitting(rng, n_repeats, fit_intercept):
+    X, Y = noisy_plane(rng, 400, 60, n_targets=2)
+    X[:, :20], weight = 3e4 * np.eye(400, 20), rng.uniform(0.5, 2, 400)
+    model = RidgeCV(ALPHAS * n_repeats, fit_intercept=fit_intercept, store_cv_results=True)
+    expected = refitted_errors(X, Y, weight, range(22), fit_intercept=fit_intercept)
+    squares = model.fit(X, Y, weight).cv_results_[:22, :, :3]
+    assert_allclose(np.sqrt(squares), np.sqrt(expected), atol=1e-5)
+
+
 def test_a_far_row_of_wide_sparse_data_equals_refitting(rng):
     X, Y = noisy_plane(rng, 150, 1500, n_targets=2, density=0.04)
     X[2] *= 1e7

@@ -43,8 +43,7 @@ def _by_inverses(problem: LeastSquares, alphas: Array, each_row: bool) -> list[A
         return None
     if (inverses := problem.gram and Inverses.of(problem.gram, alphas)) is None:
         return None
-    found, doubts = rows.reduce(_block_errors, inverses, {}, each_row, merge=add_each)
-    return None if doubts else found
+    return _errors_by(inverses, problem, alphas, each_row)
 
 
 def _by_rows(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array] | None:
@@ -59,23 +58,30 @@ def _by_rows(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array
 
 
 def _by_spectrum(problem: LeastSquares, alphas: Array, each_row: bool) -> list[Array]:
-    rows, factor = problem.rows, problem.factor
-    n_rows = rows.count_weighted()
+    factor, n_rows = problem.factor, problem.rows.count_weighted()
     spectrum = Spectrum.of(factor, problem.columns_of(factor), alphas, n_rows)
-    found, doubts = rows.reduce(_block_errors, spectrum, {}, each_row, merge=add_each)
+    return _errors_by(spectrum, problem, alphas, each_row)
+
+
+def _errors_by(
+    form: Inverses | Spectrum, problem: LeastSquares, alphas: Array, each_row: bool
+) -> list[Array]:
+    """One pass; and if that leaves rows in doubt, a fit without them and another pass."""
+    rows = problem.rows
+    found, doubts = rows.reduce(_block_errors, form, {}, each_row, merge=add_each)
     if not doubts:
         return found
     picks, margins = map(np.array, zip(*doubts))
     doubted = np.flatnonzero((margins < 1).any(axis=0))
     groups = [picks]
-    if len(picks) == n_rows:  # a fit needs a row, so the least extreme one takes its turn alone
+    if len(picks) == rows.count_weighted():  # a fit needs a row, so the mildest goes alone
         stays = margins.min(axis=1).argmax()
         groups = [np.delete(picks, stays), picks[[stays]]]
     known: Known = {}
     for group in groups:
         errors = held_out_errors(problem, group, alphas[doubted])
         known |= {row: (doubted, own) for row, own in zip(group.tolist(), errors)}
-    return rows.reduce(_block_errors, spectrum, known, each_row, merge=add_each)[0]
+    return rows.reduce(_block_errors, form, known, each_row, merge=add_each)[0]
 
 
 def _block_errors(

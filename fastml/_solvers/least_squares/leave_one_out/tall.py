@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from fastml._data.rows import Block
 from fastml._ext.gaussians import evaluate
 from fastml._ext.products import project
-from fastml._solvers.eigen import dots, top_eigenpairs
+from fastml._solvers.eigen import combine, dots, top_eigenpairs
 from fastml._solvers.gaussians import Gaussians
 from fastml._solvers.least_squares.cholesky import TRUSTED, Cholesky
 from fastml._solvers.least_squares.columns import EPS, Columns
@@ -19,7 +19,8 @@ from fastml._typing import Array
 
 FEW_ALPHAS = 6  # an inverse for each can then be cheaper than the eigenvectors
 RESOLVED = 1e-9  # the least eigenvalue plus alpha, over the trace, that squaring preserves
-HIGHEST_FLOOR = 0.01  # leverages sum to the rank at most, so about that many rows can be under it
+FAINT = 1e-7  # of the trace: eigenvalues that are found again, if any is not resolved
+HIGHEST_FLOOR = 0.5  # leverages sum to the rank, so at most twice that many rows are in doubt
 NEGLIGIBLE_OFFSET = 1e-12  # the rounding of a column's mean, in standard deviations
 
 
@@ -47,7 +48,7 @@ class Inverses(NamedTuple):
         whiteners, coef, floors = np.empty((len(alphas), d, d)), [], []
         for alpha, whitener in zip(alphas, whiteners):
             cholesky = Cholesky.of(gram.scatter[:d, :d], alpha)
-            if cholesky.condition > TRUSTED:
+            if cholesky.condition > HIGHEST_FLOOR * TRUSTED:
                 return None
             coef.append(cholesky.solve(gram.scatter[:d, d:]).T)
             floors.append(cholesky.condition / TRUSTED)
@@ -91,7 +92,7 @@ class Spectrum(NamedTuple):
         """`n_rows` counts those that have weight."""
         system = Triangular.of(factor.R, columns, 0, EPS)
         if system.space.rank:
-            values, U = _left_singular(system.upper, alphas.min())
+            values, U = left_singular(system.upper, alphas.min())
             directions, targets = system.back_substitute(U).T, U.T @ system.targets
         else:  # one direction of no length keeps the shapes usable
             values, directions = np.zeros(1), np.zeros((1, columns.n_features))
@@ -130,13 +131,25 @@ def _centred_targets(chunk: Block, columns: Columns) -> Array:
     return Y - columns.shift[d:] - columns.offset[d:]
 
 
-def _left_singular(upper: Array, least_alpha: float) -> tuple[Array, Array]:
-    """Values and vectors. Jacobi's slow method keeps small values beside columns in large units."""
+def left_singular(upper: Array, least_alpha: float) -> tuple[Array, Array]:
+    """Values and vectors, from their squares: first all, then the faint ones again on their own.
+
+    Failing that, Jacobi's slow method keeps small values beside columns in far larger units.
+    """
+    if not len(upper):
+        return np.empty(0), upper
     unit = np.abs(upper).max()
     scaled = upper / unit
     squares, vectors = top_eigenpairs(dots(scaled, scaled), len(upper))
+    blurred = RESOLVED * squares.sum()
+    if squares[-1] < blurred and np.sqrt(least_alpha) < np.sqrt(blurred) * unit:
+        is_faint = squares < FAINT * squares.sum()
+        faint = combine(vectors[is_faint], scaled)
+        squares[is_faint], turn = top_eigenpairs(dots(faint, faint), len(faint))
+        vectors[is_faint] = combine(turn, vectors[is_faint])
+        blurred = RESOLVED * squares[is_faint].sum() + EPS * squares[0]
     values = np.sqrt(squares) * unit
-    if np.hypot(values[-1], np.sqrt(least_alpha)) >= np.sqrt(RESOLVED * squares.sum()) * unit:
+    if np.hypot(values[-1], np.sqrt(least_alpha)) >= np.sqrt(blurred) * unit:
         return values, vectors.T
     values, U, _, scaling, _, _ = lapack.dgejsv(upper, joba=0, jobv=3, jobr=0)
     return values * (scaling[0] / scaling[1]), U

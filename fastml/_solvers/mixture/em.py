@@ -110,11 +110,13 @@ class Expectation:
         direct sum is cheap too.
         """
         overall, summary = self._overall, self.summary
-        squares = self._tally.arrays[3].sum(axis=(0, 1))
+        *_, diagonals = self._tally.arrays
+        squares = diagonals.sum(axis=(0, 1))
         if (overall.squares / MAX_CANCELLATION > squares).any():
             each = Tally(summary.mean, True)
             self._run_pass(gaussians, each, full=True)
-            return each.arrays[3].sum(axis=0)
+            *_, scatters = each.arrays
+            return scatters.sum(axis=0)
         gaps = (summary.mean_from(overall.mean) - overall.remainder) * (overall.squares > 0)
         pooled = overall.scatter - (gaps.T * summary.weight) @ gaps
         np.fill_diagonal(pooled, squares)

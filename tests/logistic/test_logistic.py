@@ -236,6 +236,16 @@ def test_shipped_blocks_give_the_same_model(params, convert):
         )
 
 
+@strict
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("shape", [(200, 4, 2), (20_000, 6, 3), (100, 1500, 3)])
+def test_class_weights_are_weights_on_the_classes_rows(shape, l1_ratio):
+    X, y = labelled(*shape)
+    weighted = LogisticRegression(l1_ratio=l1_ratio).fit(X, y, np.where(y == 1, 40, 1))
+    model = LogisticRegression(l1_ratio=l1_ratio, class_weight={1: 40}).fit(X, y)
+    assert_allclose([model.objective(X, y), model.loss_curve_[-1]], weighted.loss_curve_[-1], 3e-6)
+
+
 def peak_memory(model, *data):
     tracemalloc.start()
     try:

@@ -1,0 +1,6 @@
+from fastml._typing import Array, Matrix
+
+def count_uses(X: Matrix) -> Array: ...
+def merge_columns(
+    X: Matrix, uses: Array
+) -> tuple[tuple[Array, Array, Array], int, Array, Array]: ...

@@ -17,23 +17,15 @@ def fit_if_small(
     problem: Problem, start: LinearFit | None, rtol: float, max_iter: int, progress: Progress
 ) -> LinearFit | None:
     """The certified optimum; or None, with nothing reported, if it is not so easily had."""
-    rows, (width, k), l2 = problem.rows, problem.shape, problem.objective.penalty.l2
-    if (
-        rows.n_rows * (width + ROW_OVERHEAD) ** 2 > MOST_WORK
-        or rows.is_sparse
-        or not rows.in_memory
-    ):
+    if max_iter == 0 or not _suits(problem):
         return None
-    if k > 1 or not problem.is_logistic or problem.l1 or not (isinstance(l2, float) and l2):
-        return None
-    block, intercept = rows.local("", ""), problem.fit_intercept
+    block, intercept = problem.rows.local("", ""), problem.fit_intercept
     data = block.X, block.y, block.weight
     loss_pass = prepare_pass(*data, problem.loss, 1, Order.BLOCKS, problem.shift, intercept)
     theta = problem.origin() if start is None else problem.parameters(start)
-    found = whole_steps(
-        loss_pass, theta, problem.least_l2, intercept, rtol, min(max_iter, MAX_STEPS)
-    )
-    if found is None or max_iter == 0:
+    max_steps = min(max_iter, MAX_STEPS)
+    found = whole_steps(loss_pass, theta, problem.least_l2, intercept, rtol, max_steps)
+    if found is None:
         return None
     thetas, values = found
     first = min(len(values) - 1, 1)  # the start counts as an iteration only if it is the optimum
@@ -42,3 +34,11 @@ def fit_if_small(
         if progress.report(problem.factor * values[first + n_iter - 1], fit):
             break
     return fit()
+
+
+def _suits(problem: Problem) -> bool:
+    rows, (width, k), l2 = problem.rows, problem.shape, problem.objective.penalty.l2
+    is_small = rows.n_rows * (width + ROW_OVERHEAD) ** 2 <= MOST_WORK
+    is_ridge = isinstance(l2, float) and l2 > 0 and not problem.l1
+    is_at_hand = rows.in_memory and not rows.is_sparse
+    return is_small and is_ridge and is_at_hand and k == 1 and problem.is_logistic

@@ -10,12 +10,14 @@ rows as float64 gives them.
 import numpy as np
 
 from libc.math cimport INFINITY, isfinite, ldexp, sqrt
+from libc.string cimport memset
 from libcpp.atomic cimport atomic
 from libcpp.vector cimport vector
 
 from .simd cimport intp, round_up
-from .svm_gram cimport Gram, RowCache, gather
-from .svm_kernel cimport PADDING, item_bytes
+from .svm_cache cimport RowCache, combine
+from .svm_gram cimport Gram, Product
+from .svm_kernel cimport PADDING, get_item, item_bytes
 from .svm_selection cimport SELECTION_BYTES, choose_working_set, extreme_slopes
 from .svm_state cimport Problems, State
 from .svm_subproblem cimport WORK_ARRAYS, Outcome, Subproblem, pivot, update_pairs
@@ -48,6 +50,10 @@ cdef double AIM = 0.9  # of the tolerance, which leaves the final check some roo
 # linear kernel's gradient is cheap to update, so it does better with more and rougher steps.
 cdef double SET_TOLERANCE = 0.1, LINEAR_SET_TOLERANCE = 0.3
 cdef double SINGLE_RESOLUTION = 1e-4  # of the violation: what one step in float32 can reach
+# Most rows are expected to become support vectors where the first working set has at least this
+# share of the rows, and each class this share; where this share of the set become support vectors;
+# and where the others predict the side of fewer than this share of them.
+cdef double LEAST_SAMPLE = 1.0 / 16, LEAST_CLASS = 0.3, LEAST_SUPPORT = 0.9, MOST_PREDICTED = 0.75
 
 
 cdef class Solver(Job):
@@ -84,7 +90,7 @@ cdef class Solver(Job):
         cdef intp row_bytes = <intp>min(cache_bytes - self.kernel_bytes, 8.0 * n * n)
         cache = None
         if gram.cost >= CACHED_COST and not gram.is_linear and n > WHOLE_SET and row_bytes > 0:
-            cache = RowCache(row_bytes, n)
+            cache = RowCache(gram, row_bytes, n)
             self.kernel_bytes += row_bytes
         self.state = State(problems, gram, cache)
 
@@ -208,7 +214,6 @@ cdef class Solver(Job):
         cdef intp* missing = self.state.sources
         cdef intp* rows = self.state.targets
         cdef intp i, k, n_missing = 0
-        cdef const char* cached = NULL
         sub.single = self.gram.single
         sub.size = choose_working_set(
             &self.state.active, self.positions, sub.size, self.set_size, self.selection_memory
@@ -219,14 +224,14 @@ cdef class Solver(Job):
             sub.lower[k], sub.upper[k] = self.state.lower[i], self.state.upper[i]
             sub.gradient[k] = self.state.active.gradient[self.positions[k]] - level
             sub.kernel[k] = self.block + k * round_up(sub.size, PADDING) * item_bytes(sub.single)
-            if self.state.cache is not None:
-                cached = self.state.cache.find(self.positions[k])
-            if cached:
-                gather(cached, self.positions, sub.size, sub.single, sub.kernel[k])
-            else:
+            if self.state.cache is None or not self.state.cache.find(self.positions[k]):
                 missing[n_missing], self.missing_lines[n_missing] = rows[k], sub.kernel[k]
                 n_missing += 1
-        self.gram.fill(missing, n_missing, rows, sub.size, self.missing_lines)
+        if n_missing == sub.size:
+            self.gram.fill_square(rows, sub.size, sub.kernel)
+        else:
+            self.state.cache.read_block(self.positions, sub.size, sub.kernel)
+            self.gram.fill(missing, n_missing, rows, sub.size, self.missing_lines)
 
     cdef void solve_set(self, double tol, double violation) noexcept nogil:
         """Pairs get half the time that pivoting last took, so a wrong choice costs little."""
@@ -247,6 +252,8 @@ cdef class Solver(Job):
         self.n_updates += pairs.n_updates + pivots.n_updates
         self.effort += pairs.effort + pivots.effort + self.set_size
 
+        if self.state.objective == 0 and self.whole_matrix_pays():
+            self.state.cache.fetch_all(self.state.active_rows)
         if self.problems.hard and _reaches_bound(sub):
             self.status = UNBOUNDED
         elif self.state.move(self.positions, sub.beta, sub.size, sub.kernel) >= 0:
@@ -254,10 +261,39 @@ cdef class Solver(Job):
         elif sub.single and not pairs.solved and pairs.n_updates < left:
             self.leave_float32()
 
+    cdef bint whole_matrix_pays(self) noexcept nogil:
+        """A guess, from the solved first set, that over half of the rows would be fetched."""
+        cdef intp i, n = self.state.n, n_rising = 0, n_falling = 0
+        if self.state.cache is None or self.state.cache.n_used or not self.state.cache.has_room(n):
+            return False
+        for i in range(n):
+            n_rising += self.state.upper[i] > 0
+            n_falling += self.state.lower[i] < 0
+        return (
+            LEAST_SAMPLE * n <= self.sub.size < n
+            and LEAST_CLASS * n <= min(n_rising, n_falling)
+            and _is_hard_to_learn(&self.sub, self.state.sums)
+        )
+
     cdef void record(self) noexcept nogil:
         self.state.store()
         self.problems.n_updates[self.state.pair] = self.n_updates
         self.problems.status[self.state.pair] = self.status
+
+
+cdef bint _is_hard_to_learn(Subproblem* sub, double* values) noexcept nogil:
+    """Judged by each row's decision value without its own term. `values` is work space."""
+    cdef intp k, n_support = 0, n_predicted = 0
+    cdef double mean = 0
+    memset(values, 0, round_up(sub.size, PADDING) * sizeof(double))
+    combine(sub.kernel, sub.size, 0, sub.size, sub.single, Product(sub.beta, values, NULL, NULL))
+    for k in range(sub.size):
+        values[k] -= sub.beta[k] * get_item(sub.kernel[k], k, sub.single)
+        mean += values[k] / sub.size
+    for k in range(sub.size):
+        n_support += sub.beta[k] != 0
+        n_predicted += sub.beta[k] * (values[k] - mean) > 0
+    return n_support >= LEAST_SUPPORT * sub.size and n_predicted < MOST_PREDICTED * n_support
 
 
 cdef bint _reaches_bound(const Subproblem* sub) noexcept nogil:

@@ -12,7 +12,8 @@ from .simd cimport (
     vabs, vmin, where_less,
 )
 from .svm_kernel cimport (
-    BLOCK_BYTES, PADDING, PANEL, PRECOMPUTED, RBF, Kernel, Panel, unit_roundoff,
+    BLOCK_BYTES, LINEAR_ERROR, PADDING, PANEL, PRECOMPUTED, RBF, UNDERFLOW, Kernel, Panel,
+    unit_roundoff,
 )
 from .threads cimport Job, carve
 from .tiles cimport multiply
@@ -33,8 +34,6 @@ cdef enum:
 # Magnitudes below this might underflow in float32, so error bounds treat them as this large.
 cdef double SMALLEST_MAGNITUDE = 1e-9
 cdef double SMALL_ERROR = 0.02  # decision values are of order 1, so few rows are then in doubt
-cdef double LINEAR_ERROR = 0.1  # in an exponent changes its exponential by at most 1.1 times that
-cdef double UNDERFLOW = 1e-20  # of the bound in `errors` covers all that float32 flushes to zero
 
 
 cdef class Expansion:

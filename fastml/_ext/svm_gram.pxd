@@ -4,6 +4,14 @@ from .svm_kernel cimport Kernel, Panel
 from .threads cimport Job
 
 
+# sums[j] += Σᵢ coef[i] K[i, j]. Unless `sizes` is NULL, also sizes[j] += Σᵢ weights[i] K[i, j].
+cdef struct Product:
+    const double* coef
+    double* sums
+    const double* weights
+    double* sizes
+
+
 cdef class Gram(Job):
     cdef Job host  # whose task is calling
     cdef bint threaded
@@ -14,49 +22,21 @@ cdef class Gram(Job):
     cdef double rounding
     cdef bint prefers_single
     cdef bint is_linear
+    cdef bint is_rbf
 
     # out[i][j] = K[rows[i], columns[j]]; each line is then filled with zeros up to PADDING.
     cdef void fill(
         self, const intp* rows, intp m, const intp* columns, intp n, char** out
     ) noexcept nogil
-    # out[j] += Σᵢ coef[i] K[rows[i], columns[j]]
+    # The same, where the columns are the rows.
+    cdef void fill_square(self, const intp* rows, intp n, char** out) noexcept nogil
+    # Only an RBF kernel gives `product.sizes`.
     cdef void accumulate(
-        self, const intp* rows, const double* coef, intp m, const intp* columns, intp n, double* out
+        self, const intp* rows, intp m, const intp* columns, intp n, Product product
+    ) noexcept nogil
+    # Run a job's tasks on the threads that this matrix may use, or else here with `scratch`.
+    cdef void share(
+        self, Job job, intp n_tasks, double work, char* scratch, intp scratch_bytes
     ) noexcept nogil
     # After this turns true, results are unfinished.
     cdef bint stopped(self) noexcept nogil
-
-
-cdef class RowCache:
-    cdef object memory
-    cdef char* values
-    cdef intp n_bytes
-    cdef intp line_bytes
-    cdef intp length
-    cdef intp capacity
-    cdef intp n_used
-    cdef intp hand
-    cdef intp clock
-    cdef intp[::1] slot_of
-    cdef intp[::1] owner
-    cdef intp[::1] last_use
-    cdef intp[::1] missing
-    cdef intp[::1] missing_lines
-    cdef bint single
-
-    cdef void clear(self, intp length, bint single) noexcept nogil
-    cdef bint has_room(self, intp count) noexcept nogil
-    cdef char* find(self, intp position) noexcept nogil
-    cdef void fetch(
-        self, Gram gram, const intp* rows, const intp* positions, intp m, char** lines
-    ) noexcept nogil
-    cdef void keep(self, const intp* kept, intp length) noexcept nogil
-
-
-# out[j] += Σᵢ coef[i] lines[i][j] in float64, for j below n rounded up to whole vectors.
-cdef void combine(
-    char** lines, const double* coef, intp m, intp n, bint single, double* out
-) noexcept nogil
-
-# to[j] = line[picks[j]], then zeros up to PADDING. With ascending picks, `to` may precede line.
-cdef void gather(const char* line, const intp* picks, intp n, bint single, char* to) noexcept nogil

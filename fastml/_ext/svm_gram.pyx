@@ -1,4 +1,4 @@
-"""The kernel matrix of the training rows, which is never held whole, and a cache of its rows."""
+"""The kernel matrix of the training rows, which is never held whole."""
 
 import numpy as np
 
@@ -6,20 +6,23 @@ from libc.string cimport memcpy, memset
 
 from .matrix cimport as_matrix, load_rows, stored_value
 from .simd cimport (
-    DOUBLE_LANES, Vec, ceil_div, lane_sum, load, load_wide, muladd, real, round_up, splat, store,
+    DOUBLE_LANES, FLOAT_LANES, Vec, ceil_div, lane_sum, lanes, load, muladd, real, round_up, splat,
+    store, transpose,
 )
-from .svm_kernel cimport BLOCK_BYTES, LINEAR, PADDING, PANEL, item_bytes, set_item
+from .svm_kernel cimport BLOCK_BYTES, LINEAR, PADDING, PANEL, RBF, item_bytes, set_item
 from .threads cimport carve
 from .tiles cimport multiply
 
 cdef enum:
     SOURCE_PANELS = 8  # enough rows to outweigh packing the columns once more for each such group
+    SOURCE_ROWS = SOURCE_PANELS * PANEL
     CALLBACK_VALUES = 1 << 20  # in one result of a Python kernel
     CALLBACK_SIDE = 1 << 10
     LINEAR_TASK_ROWS = 256
 
 cdef enum Operation:
     FILL
+    FILL_SQUARE
     ACCUMULATE
     PROJECT
 
@@ -32,10 +35,29 @@ cdef class Gram(Job):
     ) noexcept nogil:
         pass
 
+    cdef void fill_square(self, const intp* rows, intp n, char** out) noexcept nogil:
+        self.fill(rows, n, rows, n, out)
+
     cdef void accumulate(
-        self, const intp* rows, const double* coef, intp m, const intp* columns, intp n, double* out
+        self, const intp* rows, intp m, const intp* columns, intp n, Product product
     ) noexcept nogil:
         pass
+
+    cdef void share(
+        self, Job job, intp n_tasks, double work, char* scratch, intp scratch_bytes
+    ) noexcept nogil:
+        cdef intp index
+        if self.threaded and not self.stopped():
+            with gil:
+                try:
+                    job.run(n_tasks, work, scratch_bytes)
+                except BaseException as error:
+                    self.error = error
+            return
+        for index in range(n_tasks):
+            if index % 8 == 0 and self.stopped():
+                return
+            job.task(index, scratch)
 
     cdef bint stopped(self) noexcept nogil:
         return self.error is not None or (self.host is not None and self.host.interrupted())
@@ -48,7 +70,7 @@ cdef class PanelGram(Gram):
     cdef object data, memory
     cdef Matrix X
     cdef Panel sources[SOURCE_PANELS]
-    cdef double coef[SOURCE_PANELS * PANEL]  # floats where `single`
+    cdef double factors[2 * SOURCE_ROWS]  # coefficients, then weights; floats where `single`
     cdef double[::1] weights  # the linear kernel's Σ coef[i] X[rows[i]]; zeros between calls
     cdef char* own_scratch
     cdef intp scratch_bytes
@@ -57,14 +79,15 @@ cdef class PanelGram(Gram):
     cdef intp n_sources, n_columns
     cdef const intp* columns
     cdef char** lines
-    cdef double* sums
+    cdef intp corner  # of the part of a square that is left
+    cdef Product product
 
     def __init__(self, Kernel kernel, X):
         self.kernel, self.data, self.X = kernel, X, as_matrix(X)
         if self.X.n_cols != kernel.n_features or (kernel.sparse and not self.X.sparse):
             raise ValueError("The kernel was prepared for other rows.")
         self.n_rows, self.cost, self.rounding = self.X.n_rows, kernel.cost, kernel.rounding
-        self.is_linear = kernel.kind == LINEAR
+        self.is_linear, self.is_rbf = kernel.kind == LINEAR, kernel.kind == RBF
         # Sparse rows gain too little from float32 to repay checking them in float64.
         self.prefers_single = kernel.has_formula and not (self.is_linear or kernel.sparse)
         if self.is_linear:
@@ -97,30 +120,40 @@ cdef class PanelGram(Gram):
     ) noexcept nogil:
         cdef intp first
         self.columns, self.n_columns = columns, n
-        for first from 0 <= first < m by SOURCE_PANELS * PANEL:
+        for first from 0 <= first < m by SOURCE_ROWS:
             self.pack_sources(rows + first, m - first)
             self.lines = out + first
             self.launch(FILL, PANEL, self.n_sources * self.cost / 8)
 
+    cdef void fill_square(self, const intp* rows, intp n, char** out) noexcept nogil:
+        cdef intp first
+        for first from 0 <= first < n by SOURCE_ROWS:
+            self.columns, self.n_columns = rows + first, n - first
+            self.pack_sources(rows + first, n - first)
+            self.lines, self.corner = out + first, first
+            self.launch(FILL_SQUARE, PANEL, self.n_sources * self.cost / 8)
+
     cdef void accumulate(
-        self, const intp* rows, const double* coef, intp m, const intp* columns, intp n, double* out
+        self, const intp* rows, intp m, const intp* columns, intp n, Product product
     ) noexcept nogil:
         cdef intp i, first
-        self.columns, self.n_columns, self.sums = columns, n, out
+        self.columns, self.n_columns, self.product = columns, n, product
         if self.is_linear:
-            self.add_to_weights(rows, coef, m)
+            self.add_to_weights(rows, product.coef, m)
             self.launch(PROJECT, LINEAR_TASK_ROWS, self.cost)
             self.clear_weights(rows, m)
             return
-        for first from 0 <= first < m by SOURCE_PANELS * PANEL:
+        for first from 0 <= first < m by SOURCE_ROWS:
             self.pack_sources(rows + first, m - first)
             for i in range(self.n_sources):
-                set_item(self.coef, i, coef[first + i], self.single)
+                set_item(self.factors, i, product.coef[first + i], self.single)
+                if product.sizes:
+                    set_item(self.factors, SOURCE_ROWS + i, product.weights[first + i], self.single)
             self.launch(ACCUMULATE, PANEL, (self.n_sources + 16) * self.cost / 8)
 
     cdef void pack_sources(self, const intp* rows, intp available) noexcept nogil:
         cdef intp first
-        self.n_sources = 0 if self.stopped() else min(available, SOURCE_PANELS * PANEL)
+        self.n_sources = 0 if self.stopped() else min(available, SOURCE_ROWS)
         for first from 0 <= first < self.n_sources by PANEL:
             self.kernel.pack(
                 &self.sources[first // PANEL], &self.X, rows, first,
@@ -128,24 +161,16 @@ cdef class PanelGram(Gram):
             )
 
     cdef void launch(self, Operation operation, intp task_columns, double work) noexcept nogil:
-        cdef intp index, n_tasks = ceil_div(self.n_columns, task_columns)
+        cdef intp n_tasks = ceil_div(self.n_columns, task_columns)
         self.operation = operation
-        if self.threaded and not self.stopped():
-            with gil:
-                try:
-                    self.run(n_tasks, self.n_columns * work, self.scratch_bytes)
-                except BaseException as error:
-                    self.error = error
-            return
-        for index in range(n_tasks):
-            if index % 8 == 0 and self.stopped():
-                return
-            self.task(index, self.own_scratch)
+        self.share(self, n_tasks, self.n_columns * work, self.own_scratch, self.scratch_bytes)
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         if self.operation == PROJECT:
             self.project(index * LINEAR_TASK_ROWS, <double*>scratch)
             return
+        if self.operation == FILL_SQUARE:  # the longest tasks go first
+            index = (self.n_columns - 1) // PANEL - index
         cdef char* block = carve(&scratch, BLOCK_BYTES)
         cdef intp first, start = index * PANEL, count = min(self.n_columns - start, PANEL)
         cdef Panel panel
@@ -154,17 +179,34 @@ cdef class PanelGram(Gram):
         self.kernel.pack(&panel, &self.X, self.columns, start, count, self.single)
         self.kernel.tabulate(&panel, scratch)
         for first from 0 <= first < self.n_sources by PANEL:
+            if self.operation == FILL_SQUARE and first > start:
+                return
             source = &self.sources[first // PANEL]
             self.kernel.evaluate(source, &panel, block)
             if self.operation == FILL:
                 _copy_out(block, source.count, count, self.lines + first, start, self.single)
+            elif self.operation == FILL_SQUARE:
+                self.copy_both_ways(block, first, source.count, start, count)
             elif self.single:
                 _add_up(
-                    <float*>block, <float*>self.coef + first, source.count, count,
-                    self.sums + start,
+                    <float*>block, <float*>self.factors + first, source.count, count,
+                    &self.product, start,
                 )
             else:
-                _add_up(<double*>block, &self.coef[first], source.count, count, self.sums + start)
+                _add_up(
+                    <double*>block, &self.factors[first], source.count, count, &self.product, start
+                )
+
+    cdef void copy_both_ways(
+        self, const char* block, intp first, intp m, intp start, intp n
+    ) noexcept nogil:
+        _copy_out(block, m, n, self.lines + first, self.corner + start, self.single)
+        if first == start:
+            return
+        if self.single:
+            _copy_transposed(<float*>block, n, <float**>self.lines + start, self.corner + first)
+        else:
+            _copy_transposed(<double*>block, n, <double**>self.lines + start, self.corner + first)
 
     cdef void add_to_weights(self, const intp* rows, const double* coef, intp m) noexcept nogil:
         cdef Matrix X = self.X
@@ -204,7 +246,7 @@ cdef class PanelGram(Gram):
                 total = 0
                 for k in range(X.indptr[rows[i]], X.indptr[rows[i] + 1]):
                     total += weights[X.indices[k]] * stored_value(&X, k)
-                self.sums[i] += total
+                self.product.sums[i] += total
             return
         for i from start <= i < stop by PADDING:
             count = min(stop - i, PADDING)
@@ -213,7 +255,7 @@ cdef class PanelGram(Gram):
                 totals = splat(0.0)
                 for k from 0 <= k < d by DOUBLE_LANES:
                     totals = muladd(load(weights + k), load(loaded + j * stride + k), totals)
-                self.sums[i + j] += lane_sum(totals)
+                self.product.sums[i + j] += lane_sum(totals)
 
     cdef const double* shift(self) noexcept nogil:
         return &self.kernel.shift[0] if self.kernel.shift is not None else NULL
@@ -229,12 +271,30 @@ cdef void _copy_out(
             memset(lines[i] + (start + n) * size, 0, (round_up(n, PADDING) - n) * size)
 
 
-cdef void _add_up(const real* block, const real* coef, intp m, intp n, double* out) noexcept nogil:
-    cdef real sums[PANEL]
-    cdef intp j
-    multiply(&sums[0], 0, coef, 0, 1, block, PANEL, 1, n, m, False)
+cdef void _copy_transposed(const real* block, intp n, real** lines, intp start) noexcept nogil:
+    """lines[j][start + i] = block[i, j], for a block of full height."""
+    cdef Vec[real] square[FLOAT_LANES]
+    cdef intp i, j, k
+    for j from 0 <= j < n by lanes(block):
+        for i from 0 <= i < PANEL by lanes(block):
+            for k in range(lanes(block)):
+                square[k] = load(block + (i + k) * PANEL + j)
+            transpose(&square[0])
+            for k in range(lanes(block)):
+                if j + k < n:
+                    store(lines[j + k] + start + i, square[k])
+
+
+cdef void _add_up(
+    const real* block, const real* factors, intp m, intp n, const Product* product, intp start
+) noexcept nogil:
+    cdef real sums[2 * PANEL]
+    cdef intp j, n_lines = 2 if product.sizes else 1
+    multiply(&sums[0], PANEL, factors, SOURCE_ROWS, 1, block, PANEL, n_lines, n, m, False)
     for j in range(n):
-        out[j] += sums[j]
+        product.sums[start + j] += sums[j]
+    for j in range(n if product.sizes else 0):
+        product.sizes[start + j] += sums[PANEL + j]
 
 
 cdef class CallbackGram(Gram):
@@ -258,10 +318,10 @@ cdef class CallbackGram(Gram):
             _call_back(self, rows, NULL, m, columns, n, out, NULL)
 
     cdef void accumulate(
-        self, const intp* rows, const double* coef, intp m, const intp* columns, intp n, double* out
+        self, const intp* rows, intp m, const intp* columns, intp n, Product product
     ) noexcept nogil:
         with gil:
-            _call_back(self, rows, coef, m, columns, n, NULL, out)
+            _call_back(self, rows, product.coef, m, columns, n, NULL, product.sums)
 
 
 cdef void _call_back(
@@ -294,116 +354,3 @@ cdef object _listed(const intp* values, intp count):
     cdef intp[::1] copy = np.empty(count, np.intp)
     memcpy(&copy[0], values, count * sizeof(intp))
     return copy.base
-
-
-cdef class RowCache:
-    """Rows of the kernel matrix among a list of rows, which are known by their positions in it."""
-
-    def __init__(self, intp n_bytes, intp max_length):
-        cdef char[::1] memory = np.empty(n_bytes + 64, np.int8)
-        self.memory, self.n_bytes = memory, n_bytes
-        self.values = <char*>round_up(<intp>&memory[0], 64)
-        self.slot_of, self.owner, self.last_use, self.missing, self.missing_lines = np.empty(
-            (5, max_length), np.intp
-        )
-
-    cdef void clear(self, intp length, bint single) noexcept nogil:
-        self.length, self.single, self.n_used, self.hand = length, single, 0, 0
-        self.line_bytes = round_up(max(length, 1), PADDING) * item_bytes(single)
-        self.capacity = min(self.n_bytes // self.line_bytes, length)
-        memset(&self.slot_of[0], -1, length * sizeof(intp))
-
-    cdef bint has_room(self, intp count) noexcept nogil:
-        return min(self.n_used + count, self.length) <= self.capacity
-
-    cdef char* find(self, intp position) noexcept nogil:
-        cdef intp slot = self.slot_of[position]
-        return self.values + slot * self.line_bytes if slot >= 0 else NULL
-
-    cdef void fetch(
-        self, Gram gram, const intp* rows, const intp* positions, intp m, char** lines
-    ) noexcept nogil:
-        """Point `lines` at the rows of these positions, of which `capacity` fit at once."""
-        cdef char** fresh = <char**>&self.missing_lines[0]
-        cdef intp i, slot, n_missing = 0
-        self.clock += 1
-        for i in range(m):
-            if self.slot_of[positions[i]] >= 0:
-                self.last_use[self.slot_of[positions[i]]] = self.clock
-        for i in range(m):
-            if self.slot_of[positions[i]] < 0:
-                slot = self.slot_of[positions[i]] = _free_slot(self)
-                self.owner[slot], self.last_use[slot] = positions[i], self.clock
-                self.missing[n_missing] = rows[positions[i]]
-                fresh[n_missing] = self.find(positions[i])
-                n_missing += 1
-            lines[i] = self.find(positions[i])
-        gram.fill(&self.missing[0], n_missing, rows, self.length, fresh)
-
-    cdef void keep(self, const intp* kept, intp length) noexcept nogil:
-        """Shorten the list to these ascending positions. Shorter rows make room for more."""
-        cdef intp i, slot, old_bytes = self.line_bytes, n_old = self.n_used
-        for slot in range(n_old):
-            self.owner[slot] = -1
-        for i in range(length):
-            if self.slot_of[kept[i]] >= 0:
-                self.owner[self.slot_of[kept[i]]] = i
-        self.clear(length, self.single)
-        for slot in range(n_old):
-            if self.owner[slot] >= 0:
-                self.owner[self.n_used] = self.owner[slot]
-                self.last_use[self.n_used] = self.last_use[slot]
-                self.slot_of[self.owner[slot]] = self.n_used
-                gather(
-                    self.values + slot * old_bytes, kept, length, self.single,
-                    self.values + self.n_used * self.line_bytes,
-                )
-                self.n_used += 1
-
-
-cdef intp _free_slot(RowCache cache) noexcept nogil:
-    """An unused slot, or else the next in turn that the present fetch does not need."""
-    if cache.n_used < cache.capacity:
-        cache.n_used += 1
-        return cache.n_used - 1
-    while cache.last_use[cache.hand] == cache.clock:
-        cache.hand = (cache.hand + 1) % cache.capacity
-    cache.slot_of[cache.owner[cache.hand]] = -1
-    return cache.hand
-
-
-cdef void gather(const char* line, const intp* picks, intp n, bint single, char* to) noexcept nogil:
-    cdef intp j
-    if single:
-        for j in range(n):
-            (<float*>to)[j] = (<const float*>line)[picks[j]]
-    else:
-        for j in range(n):
-            (<double*>to)[j] = (<const double*>line)[picks[j]]
-    memset(to + n * item_bytes(single), 0, (round_up(n, PADDING) - n) * item_bytes(single))
-
-
-cdef void _combine(real** lines, const double* coef, intp m, intp n, double* out) noexcept nogil:
-    cdef Vec[double] factors[4]
-    cdef Vec[double] total
-    cdef const real* group[4]
-    cdef intp first, j
-    cdef int i
-    for first from 0 <= first < m by 4:
-        for i in range(4):
-            group[i] = lines[min(first + i, m - 1)]
-            factors[i] = splat(coef[first + i] if first + i < m else 0.0)
-        for j from 0 <= j < n by DOUBLE_LANES:
-            total = load(out + j)
-            for i in range(4):
-                total = muladd(factors[i], load_wide(group[i] + j), total)
-            store(out + j, total)
-
-
-cdef void combine(
-    char** lines, const double* coef, intp m, intp n, bint single, double* out
-) noexcept nogil:
-    if single:
-        _combine(<float**>lines, coef, m, n, out)
-    else:
-        _combine(<double**>lines, coef, m, n, out)

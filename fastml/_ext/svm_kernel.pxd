@@ -7,6 +7,11 @@ cdef enum:
     PADDING = 16  # a whole number of vectors of either type, on any CPU
     BLOCK_BYTES = PANEL * PANEL * 8
 
+# An error up to this in an exponent changes its exponential by at most 1.1 times as much.
+cdef double LINEAR_ERROR
+# This share of the bound from `Kernel.magnitude` covers all that float32 flushes to zero.
+cdef double UNDERFLOW
+
 cdef enum Kind:
     LINEAR
     POLYNOMIAL

@@ -20,6 +20,7 @@ cdef dict KINDS = {
 # Beyond this squared length, |a|² + |b|² - 2ab loses over 1e-11, so close pairs are subtracted.
 cdef double FAR_SQUARE = 1e5
 cdef double EXP_UNDERFLOW = 750
+cdef double LINEAR_ERROR = 0.1, UNDERFLOW = 1e-20
 cdef double HOPELESS_SQUARE = 2e6  # from here, the bound on a float32 RBF value's error exceeds 1
 cdef double SUM_ROUNDING = 8 + PANEL  # roundings in exp, and in a sum over one panel
 

@@ -1,5 +1,6 @@
 from .simd cimport intp
-from .svm_gram cimport Gram, RowCache
+from .svm_cache cimport RowCache
+from .svm_gram cimport Gram, Product
 from .svm_selection cimport Slopes
 
 
@@ -29,6 +30,7 @@ cdef class State:
     cdef double* lower
     cdef double* upper
     cdef double* magnitude
+    cdef double* exposure  # Σ |change of βⱼ| magnitudeⱼ² K[i, j], while `has_relative_errors`
     cdef double* saved_beta  # as they were when all rows were last active
     cdef double* saved_gradient
     # For each active row, which is known by its position in these.
@@ -41,12 +43,14 @@ cdef class State:
     cdef intp* picks
     cdef double* coef
     cdef double* sums
+    cdef double* weights
+    cdef double* sizes
 
     cdef double objective
     cdef double travel  # Σ |change of β| magnitude, since the gradient was last computed afresh
     cdef double squares  # Σ (β magnitude)²
     cdef double free_magnitude  # the largest among the free βs of the last move, or a typical one
-    cdef double largest_target
+    cdef double largest_target, least_magnitude, largest_magnitude
     cdef double work_while_shrunk
 
     cdef void start(self, intp pair) noexcept nogil
@@ -54,6 +58,9 @@ cdef class State:
     cdef double move(
         self, const intp* positions, const double* beta, intp count, char** block
     ) noexcept nogil
+    cdef void update_gradient(self, intp m, intp count, char** block) noexcept nogil
+    cdef Product product(self, double* sums, intp n) noexcept nogil
+    cdef void add_exposure(self, const intp* members, intp n) noexcept nogil
     cdef double half_the_change(self, intp m) noexcept nogil
     cdef void set_offsets(self, intp position) noexcept nogil
     cdef void resize(self, intp size) noexcept nogil
@@ -63,6 +70,8 @@ cdef class State:
     cdef void unshrink(self) noexcept nogil
     cdef double noise(self) noexcept nogil
     cdef double violation(self) noexcept nogil
+    cdef bint has_relative_errors(self) noexcept nogil
+    cdef double error(self, intp i) noexcept nogil
     cdef double certain_violation(self) noexcept nogil
     cdef void recompute(self, intp n) noexcept nogil
     cdef void leave_float32(self) noexcept nogil

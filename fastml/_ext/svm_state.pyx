@@ -7,11 +7,11 @@ It is summed in float64, from kernel values that may be float32, with a bound on
 import numpy as np
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from .simd cimport round_up
-from .svm_gram cimport combine
-from .svm_kernel cimport PADDING, unit_roundoff
+from .svm_cache cimport combine
+from .svm_kernel cimport LINEAR_ERROR, PADDING, UNDERFLOW, unit_roundoff
 from .svm_selection cimport extreme_slopes, find_unsettled
 from .svm_subproblem cimport fall_offset, rise_offset
 
@@ -59,7 +59,7 @@ cdef class State:
         self.problems, self.gram, self.cache = problems, gram, cache
         cdef intp n = round_up(max(problems.largest, 1), PADDING)
         cdef intp[:, ::1] indices = np.empty((6, n), np.intp)
-        cdef double[:, ::1] values = aligned_zeros((12, n))
+        cdef double[:, ::1] values = aligned_zeros((15, n))
         self.memory = indices, values
         self.rows, self.members, self.active_rows = &indices[0, 0], &indices[1, 0], &indices[2, 0]
         self.sources, self.targets, self.picks = &indices[3, 0], &indices[4, 0], &indices[5, 0]
@@ -68,6 +68,7 @@ cdef class State:
         self.saved_beta, self.saved_gradient = &values[5, 0], &values[6, 0]
         self.active = Slopes(0, &values[7, 0], &values[8, 0], &values[9, 0])
         self.coef, self.sums = &values[10, 0], &values[11, 0]
+        self.weights, self.sizes, self.exposure = &values[12, 0], &values[13, 0], &values[14, 0]
 
     cdef void start(self, intp pair) noexcept nogil:
         """Set β to zero."""
@@ -77,6 +78,7 @@ cdef class State:
             first += 1
         self.pair, self.first_class, self.second_class = pair, first, first + 1 + rest
         self.n, self.largest_target = 0, 0
+        self.least_magnitude, self.largest_magnitude = INFINITY, 0
         self.add_class(self.first_class, 1)
         self.add_class(self.second_class, -1)
         self.objective = self.travel = self.squares = self.free_magnitude = 0
@@ -90,8 +92,10 @@ cdef class State:
             self.target[i] = sign * self.problems.target[k]
             self.lower[i] = self.problems.lower[k] if sign > 0 else -self.problems.upper[k]
             self.upper[i] = self.problems.upper[k] if sign > 0 else -self.problems.lower[k]
-            self.beta[i], self.saved_gradient[i] = 0, -self.target[i]
+            self.beta[i], self.exposure[i], self.saved_gradient[i] = 0, 0, -self.target[i]
             self.largest_target = max(self.largest_target, fabs(self.target[i]))
+            self.least_magnitude = min(self.least_magnitude, self.magnitude[i])
+            self.largest_magnitude = max(self.largest_magnitude, self.magnitude[i])
             i += 1
         self.n = i
 
@@ -114,6 +118,7 @@ cdef class State:
                 continue
             self.set_offsets(positions[k])
             self.picks[m], self.sources[m], self.coef[m] = positions[k], self.rows[i], beta[k] - old
+            self.weights[m] = fabs(self.coef[m]) * self.magnitude[i] * self.magnitude[i]
             block[m] = block[k]
             self.travel += fabs(self.coef[m]) * self.magnitude[i]
             self.squares += self.coef[m] * self.magnitude[i] * ((beta[k] + old) * self.magnitude[i])
@@ -121,19 +126,36 @@ cdef class State:
             m += 1
 
         change += self.half_the_change(m)
-        if count == size and not self.gram.is_linear:
-            combine(block, self.coef, m, size, self.gram.single, self.active.gradient)
-        elif self.cache is not None and self.cache.capacity >= m:
-            self.cache.fetch(self.gram, self.active_rows, self.picks, m, block)
-            combine(block, self.coef, m, size, self.gram.single, self.active.gradient)
-        else:
-            self.gram.accumulate(
-                self.sources, self.coef, m, self.active_rows, size, self.active.gradient
-            )
+        self.update_gradient(m, count, block)
         change += self.half_the_change(m)
         self.work_while_shrunk += (size + count) * (1.0 if self.gram.is_linear else m + 16.0)
         self.objective += change
         return change
+
+    cdef void update_gradient(self, intp m, intp count, char** block) noexcept nogil:
+        """For the m rows that `move` listed, out of a set of `count`."""
+        cdef intp size = self.active.size
+        cdef Product product = self.product(self.active.gradient, size)
+        if count == size and not self.gram.is_linear:
+            combine(block, m, 0, size, self.gram.single, product)
+        elif self.cache is not None and self.cache.capacity >= m:
+            self.cache.fetch(self.active_rows, self.picks, m, block)
+            self.cache.multiply(block, m, product)
+        else:
+            self.gram.accumulate(self.sources, m, self.active_rows, size, product)
+        self.add_exposure(self.members, size)
+
+    cdef Product product(self, double* sums, intp n) noexcept nogil:
+        """Of `coef`, into these n sums. `add_exposure` must follow."""
+        if not self.has_relative_errors():
+            return Product(self.coef, sums, NULL, NULL)
+        memset(self.sizes, 0, round_up(n, PADDING) * sizeof(double))
+        return Product(self.coef, sums, self.weights, self.sizes)
+
+    cdef void add_exposure(self, const intp* members, intp n) noexcept nogil:
+        cdef intp k
+        for k in range(n if self.has_relative_errors() else 0):
+            self.exposure[members[k]] += self.sizes[k]
 
     cdef double half_the_change(self, intp m) noexcept nogil:
         """A quadratic changes by the step times the mean of its gradients before and after."""
@@ -163,7 +185,7 @@ cdef class State:
             self.set_offsets(i)
         self.resize(self.n)
         if self.cache is not None:
-            self.cache.clear(self.n, self.gram.single)
+            self.cache.clear(self.n)
 
     cdef intp shrink(self, double low, double high, intp* positions, intp count) noexcept nogil:
         """Set aside the rows that no pair could now move, if they are many.
@@ -205,6 +227,7 @@ cdef class State:
         for i in range(self.n):
             if self.beta[i] != self.saved_beta[i]:
                 self.sources[m], self.coef[m] = self.rows[i], self.beta[i] - self.saved_beta[i]
+                self.weights[m] = fabs(self.coef[m]) * self.magnitude[i] * self.magnitude[i]
                 m += 1
             if position < self.active.size and self.members[position] == i:
                 self.saved_gradient[i] = self.active.gradient[position]
@@ -213,7 +236,8 @@ cdef class State:
                 self.picks[n], self.targets[n] = i, self.rows[i]
                 self.sums[n] = self.saved_gradient[i]
                 n += 1
-        self.gram.accumulate(self.sources, self.coef, m, self.targets, n, self.sums)
+        self.gram.accumulate(self.sources, m, self.targets, n, self.product(self.sums, n))
+        self.add_exposure(self.picks, n)
         for k in range(n):
             self.saved_gradient[self.picks[k]] = self.sums[k]
         self.activate_all()
@@ -229,25 +253,46 @@ cdef class State:
         low, high = extreme_slopes(&self.active)
         return high - low
 
+    cdef bint has_relative_errors(self) noexcept nogil:
+        """If so, K[i, j] is off by at most K[i, j] * (e[i] + e[j]) / 2.
+
+        Here e is rounding * unit roundoff * magnitude², which covers an RBF exponent's error.
+        """
+        cdef double worst = unit_roundoff(True) * self.gram.rounding * self.largest_magnitude**2
+        return self.gram.single and self.gram.is_rbf and worst < LINEAR_ERROR
+
+    cdef double error(self, intp i) noexcept nogil:
+        """A bound on that of a row's gradient."""
+        cdef double size = self.travel * self.magnitude[i], ratio
+        if self.has_relative_errors():
+            ratio = self.magnitude[i] / self.least_magnitude
+            size = min(size, self.exposure[i] * (1 + ratio * ratio) / 2 + UNDERFLOW * size)
+        return unit_roundoff(self.gram.single) * self.gram.rounding * size
+
     cdef double certain_violation(self) noexcept nogil:
         """`violation`, with all rows active, as a gradient computed afresh in float64 gives it.
 
-        Only the rows whose error bound lets them be one of the two extremes need computing.
+        The free rows are computed, since they will set the intercept. Of the others, only those
+        whose error bound lets them be one of the two extremes need to be.
         """
         cdef Slopes active = self.active
-        cdef double bound = unit_roundoff(self.gram.single) * self.gram.rounding * self.travel
         cdef double error, at_most = INFINITY, at_least = -INFINITY
         cdef intp i, n = 0
         for i in range(self.n):
-            error = bound * self.magnitude[i]
+            if active.rise[i] == active.fall[i]:
+                self.picks[n] = i
+                n += 1
+        self.recompute(n)
+        for i in range(self.n):
+            error = 0 if active.rise[i] == active.fall[i] else self.error(i)
             at_most = min(at_most, active.gradient[i] + active.rise[i] + error)
             at_least = max(at_least, active.gradient[i] + active.fall[i] - error)
+        n = 0
         for i in range(self.n):
-            error = bound * self.magnitude[i]
-            if (
+            error = self.error(i)
+            if active.rise[i] != active.fall[i] and (
                 active.gradient[i] + active.rise[i] - error <= at_most
                 or active.gradient[i] + active.fall[i] + error >= at_least
-                or active.rise[i] == active.fall[i]  # a free β, which will set the intercept
             ):
                 self.picks[n] = i
                 n += 1
@@ -258,6 +303,8 @@ cdef class State:
         """The gradient of the first n of `picks`, in float64, while all rows are active."""
         cdef bint single = self.gram.single
         cdef intp i, k, m = 0
+        if n == 0:
+            return
         for i in range(self.n):
             if self.beta[i] != 0:
                 self.sources[m], self.coef[m] = self.rows[i], self.beta[i]
@@ -265,7 +312,7 @@ cdef class State:
         for k in range(n):
             self.targets[k], self.sums[k] = self.rows[self.picks[k]], -self.target[self.picks[k]]
         self.gram.single = False
-        self.gram.accumulate(self.sources, self.coef, m, self.targets, n, self.sums)
+        self.gram.accumulate(self.sources, m, self.targets, n, self.product(self.sums, n))
         self.gram.single = single
         for k in range(n):
             self.active.gradient[self.picks[k]] = self.sums[k]

@@ -11,7 +11,8 @@ from .simd cimport (
     DOUBLE_LANES, Vec, count_from, lane_max, lane_min, lane_sum, lanes, load, load_first,
     muladd, real, round_up, splat, store, vmax, vmin, where_equal, where_less,
 )
-from .svm_gram cimport combine
+from .svm_cache cimport combine
+from .svm_gram cimport Product
 from .svm_kernel cimport PADDING, unit_roundoff
 from .threads cimport carve
 
@@ -252,7 +253,7 @@ cdef intp _advance(
                 p.beta[i], step * moves[a], _end_of_move(p, i, basis.signs[a], moves[a])
             )
         moves[a], lines[a] = step * moves[a], p.kernel[i]
-    combine(lines, moves, basis.size + 1, p.size, False, p.gradient)
+    combine(lines, basis.size + 1, 0, p.size, False, Product(moves, p.gradient, NULL, NULL))
     return blocking
 
 

@@ -92,6 +92,26 @@ def test_a_cache_that_overflows(cache_size, shrinking):
 
 
 @pytest.mark.kernel
+@pytest.mark.parametrize("n", [385, 512, 577, 1100])
+@pytest.mark.parametrize("tol", [1e-3, 1e-9], ids=["float32", "float64"])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_noise_whose_whole_matrix_is_cached(n, tol, store, rng):
+    X = rng.normal(size=(n, 100)) * (rng.random((n, 100)) < 0.25)
+    check_both(store(X), rng.normal(size=n), gamma=0.04, tol=tol)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("offset", [0, 3, 8, 100])
+@pytest.mark.parametrize("cache_size", [0.5, 200])
+@pytest.mark.parametrize("d", [4, 64])
+def test_float32_errors_beyond_the_tolerance_are_caught(offset, cache_size, d):
+    """Rows far from the centre lose digits in float32, and a small C leaves few of them free."""
+    X, t = wavy(800, d)
+    X[::2, 1] += offset * np.sqrt(d)
+    check_both(X, t, gamma=1 / d, C=0.1, tol=2e-6, cache_size=cache_size)
+
+
+@pytest.mark.kernel
 @pytest.mark.parametrize(
     "params",
     [

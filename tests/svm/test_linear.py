@@ -7,6 +7,8 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml import LinearSVC, LinearSVR
+from fastml._solvers.linear_svm.interior import interior_point
+from fastml._solvers.linear_svm.problem import Problem, class_hinges
 from tests.support.layouts import LAYOUTS
 from tests.support.linear import labelled, optimality_violation
 from tests.support.protocol import estimator_checks
@@ -230,3 +232,14 @@ def test_a_squared_fit_does_not_end_on_a_step_that_passed_a_corner():
     model = LinearSVR(C=10 ** rng.uniform(-1, 4), epsilon=0.3, loss="squared_epsilon_insensitive")
     found = model.fit(X, y).objective(X, y)
     assert found == pytest.approx(model.set_params(tol=1e-9).fit(X, y).objective(X, y), rel=1e-6)
+
+
+@storages
+def test_a_squared_l1_fit_is_accurate_on_columns_that_are_all_but_equal(hold):
+    rng = np.random.default_rng(0)
+    X = 3 + 0.005 * rng.normal(size=(2000, 100))
+    y, weight = rng.random(2000) < 0.02, rng.exponential(size=2000) ** 2
+    model = LinearSVC(C=1e-4, penalty="l1", fit_intercept=False).fit(hold(X), y, weight)
+    problem = Problem(X, *class_hinges(y), 1e-4 * weight, None, False, l1=True, squared=True)
+    found = model.objective(X, y, sample_weight=weight)
+    assert found == pytest.approx(interior_point(problem, 1e-9).objective, rel=1e-6)

@@ -69,7 +69,7 @@ def fit_linear_svm(
     with serial_blas:
         if start is not None:
             run.adopt(start)
-        elif not (l1 or squared) and suits_rounding(run.X, n_scores):
+        elif not (l1 or squared) and suits_rounding(run.X, n_scores, run.reach()):
             run.round_corners()
         if not run.solved.all():
             if start is None and not l1:

@@ -9,6 +9,7 @@ from fastml._solvers.linear_svm.problem import Problem, Solution
 from fastml._typing import Matrix
 
 MOST_COLUMNS = 1000
+DEAR_COLUMNS = 64  # beyond which the Hessians take much of the time
 # Rows for each column. Among many classes, the interior-point method has threads in its favour.
 TALL, TALL_AMONG_MANY = 5, 60
 STRIDE = 7  # rows for each one in the sample; a prime, because labels may come in turns
@@ -18,9 +19,14 @@ FIRST_WIDTH = 4  # times a typical shortfall, so that the first step is least sq
 NEXT_WIDTH = 0.6  # times the width that a sample ended with
 
 
-def suits_rounding(X: Matrix, n_scores: int) -> bool:
-    """Whether the rows are so many that a narrow band still holds more of them than columns."""
+def suits_rounding(X: Matrix, n_scores: int, reach: float) -> bool:
+    """Whether the rows are so many that a narrow band still holds more of them than columns.
+
+    Dual descent needs few epochs at a short `reach`, which then cost less than large Hessians.
+    """
     n, d = X.shape
+    if d > DEAR_COLUMNS * max(reach, 1) and not _has_sample(X):
+        return False
     fewest = TALL_AMONG_MANY if suits_side_by_side(X, n_scores) else TALL
     return bool(d <= (NARROW if sp.issparse(X) else MOST_COLUMNS) and n >= d * max(fewest, d / 4))
 
@@ -40,7 +46,7 @@ def round_corners(problem: Problem, tol: float, usual_shortfall: float) -> Solut
 def _solve(problem: Problem, tol: float, width: float) -> RoundedNewton | None:
     n, d = problem.X.shape
     coef, intercept = np.zeros(d), 0.0
-    if n >= STRIDE * FEWEST_ROWS * (d + 5):
+    if _has_sample(problem.X):
         rows = slice(None, None, STRIDE)
         sample = problem._replace(
             X=_compact(problem.X[rows]),
@@ -53,6 +59,10 @@ def _solve(problem: Problem, tol: float, width: float) -> RoundedNewton | None:
             coef, intercept, width = start.coef, start.intercept, NEXT_WIDTH * start.width
     newton = RoundedNewton(problem, coef, intercept, width)
     return newton if newton.solve(tol) else None
+
+
+def _has_sample(X: Matrix) -> bool:
+    return bool(X.shape[0] >= STRIDE * FEWEST_ROWS * (X.shape[1] + 5))
 
 
 def _compact(X: Matrix) -> Matrix:

@@ -33,7 +33,7 @@ from fastml._solvers.progress import Progress
 from fastml._solvers.smooth.newton import VANISHED
 from fastml._typing import Array, Matrix
 
-GAP_CUT = 0.01  # a round of descent aims at this share of the last gap
+GAP_CUT = 0.003  # a round of descent aims at this share of the last gap
 MAX_ROUNDS = 40  # descent that needs more is held up by rounding
 MAX_MULTIPLIERS = 1 << 24  # of the scores that descend side by side
 FEWEST_EPOCHS = 12  # descent is not worth starting with fewer
@@ -151,7 +151,7 @@ class Run:
         """Move to the span of the rows, unless descent finishes in less time than that takes."""
         time = rotation_time(self.X)
         if time < math.inf:
-            if self._reach() < EASY_REACH:  # descent is likely to finish, and save a second fit
+            if self.reach() < EASY_REACH:  # descent is likely to finish, and save a second fit
                 time += rotated_descent_time(self.X.shape[0], len(self.solved))
             n_epochs = self._epochs_in(time)
             self.descend(n_epochs if n_epochs > WIDE_EPOCHS else 0)
@@ -160,7 +160,7 @@ class Run:
                 self.solved[:], self.objectives[:] = False, self.null_objective
                 self._start_on(X)
 
-    def _reach(self) -> float:
+    def reach(self) -> float:
         """How far a row's full multiplier moves its own score, over how far that has to move."""
         total = float(self.cost.sum())
         usual_excess = 1.0 if self.squared else self.null_objective / total
@@ -170,7 +170,7 @@ class Run:
         """For how long descent should be tried."""
         n, d = self.X.shape
         n_epochs = self._epochs_in(interior_point_time(self.X, len(self.solved)))
-        reach = self._reach()
+        reach = self.reach()
         if self.squared:
             return n_epochs if d > NARROW or SQUARED_EPOCHS * (1 + reach) < n_epochs else 0
         if self.restore is not None and reach > HARD_REACH:
@@ -233,7 +233,7 @@ class Run:
 
     def finish(self, newton: Callable[..., LinearFit]) -> None:
         """A second-order method for each score that is still unsolved."""
-        scores = [k for k in self._unsolved() if not self.squared or self._is_nearly_separated(k)]
+        scores = [k for k in self._unsolved() if not self.squared or self._defeats_newton(k)]
         for k, solutions in zip(scores, self._follow_paths(scores)):
             self._record(k, solutions)
             if self.stopped:
@@ -242,10 +242,14 @@ class Run:
             if not self.stopped:
                 self._take_newton_steps(newton, k)
 
-    def _is_nearly_separated(self, k: int) -> bool:
-        """With about as few rows in play as weights, Newton's steps trade them a few at a time."""
+    def _defeats_newton(self, k: int) -> bool:
+        """Whether the interior-point method should take over a squared loss.
+
+        With about as few rows in play as weights, Newton's steps trade them a few at a time.
+        Under L1 they also crawl where columns are all but equal, and may then stop too early.
+        """
         d = self.X.shape[1]
-        if not self.rounds[k] and (self.l1 or d <= NARROW):
+        if d <= NARROW or (self.l1 and (d <= MAX_FACTORED or not self.rounds[k])):
             return True
         if self.objectives[k] < VANISHED * self.null_objective:
             return d <= MAX_FACTORED

@@ -101,14 +101,17 @@ def test_noise_whose_whole_matrix_is_cached(n, tol, store, rng):
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("offset", [0, 3, 8, 100])
-@pytest.mark.parametrize("cache_size", [0.5, 200])
-@pytest.mark.parametrize("d", [4, 64])
-def test_float32_errors_beyond_the_tolerance_are_caught(offset, cache_size, d):
-    """Rows far from the centre lose digits in float32, and a small C leaves few of them free."""
-    X, t = wavy(800, d)
-    X[::2, 1] += offset * np.sqrt(d)
-    check_both(X, t, gamma=1 / d, C=0.1, tol=2e-6, cache_size=cache_size)
+@pytest.mark.parametrize(("n", "d"), [(40, 4), (500, 4), (500, 64)])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_violation_that_float32_hides_is_found(n, d, side):
+    """The last row lies just outside the tube, far from the centre, where float32 is coarse."""
+    X, t = wavy(n, d)
+    X[-3:] = 0.3 * X[-3:] + 60
+    t[-3:-1] = 100, -100
+    params = {"gamma": 0.5 / d, "C": 1, "epsilon": 0.5}
+    exact = SVR(tol=1e-10, **params).fit(X[:-1], t[:-1])
+    t[-1] = exact.predict(X[-1:])[0] + side * (0.5 + 3e-5)
+    check_fit(SVR(tol=1e-5, **params), X, t)
 
 
 @pytest.mark.kernel

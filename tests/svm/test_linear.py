@@ -234,12 +234,14 @@ def test_a_squared_fit_does_not_end_on_a_step_that_passed_a_corner():
     assert found == pytest.approx(model.set_params(tol=1e-9).fit(X, y).objective(X, y), rel=1e-6)
 
 
-@storages
-def test_a_squared_l1_fit_is_accurate_on_columns_that_are_all_but_equal(hold):
-    rng = np.random.default_rng(0)
-    X = 3 + 0.005 * rng.normal(size=(2000, 100))
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("d", "spread"), [(2, 1e-3), (5, 1e-3), (100, 5e-3)])
+def test_a_squared_l1_fit_is_accurate_on_columns_that_are_all_but_equal(d, spread, seed):
+    rng = np.random.default_rng(seed)
+    X = 3 + spread * rng.normal(size=(2000, d))
     y, weight = rng.random(2000) < 0.02, rng.exponential(size=2000) ** 2
-    model = LinearSVC(C=1e-4, penalty="l1", fit_intercept=False).fit(hold(X), y, weight)
+    model = LinearSVC(C=1e-4, penalty="l1", fit_intercept=False).fit(X, y, weight)
     problem = Problem(X, *class_hinges(y), 1e-4 * weight, None, False, l1=True, squared=True)
     found = model.objective(X, y, sample_weight=weight)
     assert found == pytest.approx(interior_point(problem, 1e-9).objective, rel=1e-6)
+    assert model.n_iter_ < 15

@@ -246,10 +246,9 @@ class Run:
         """Whether the interior-point method should take over a squared loss.
 
         With about as few rows in play as weights, Newton's steps trade them a few at a time.
-        Under L1 they also crawl where columns are all but equal, and may then stop too early.
         """
         d = self.X.shape[1]
-        if d <= NARROW or (self.l1 and (d <= MAX_FACTORED or not self.rounds[k])):
+        if d <= NARROW or (self.l1 and not self.rounds[k]):
             return True
         if self.objectives[k] < VANISHED * self.null_objective:
             return d <= MAX_FACTORED

@@ -57,8 +57,10 @@ class Plan(NamedTuple):
         sums = point.curvature if point.order is order else problem.sums(theta, order)[2]
         point.order, point.curvature = Order.GRADIENT, None
         ridge = problem.l2 if caution is None else problem.l2 + caution
-        if problem.l1:  # no weight exceeds value / l1, so none needs a much longer step
-            ridge = ridge + min(problem.l1 / max(point.value, FLAT) * problem.l1 / 10, RIGID / 10)
+        if problem.l1:  # no weight exceeds value / l1, so none needs a far longer step
+            # It fades with the slope, or steps between columns that are all but equal would crawl.
+            slope = min(problem.l1, float(abs(problem.steepest(point)).max()))
+            ridge = ridge + min(slope / max(point.value, FLAT) * problem.l1 / 1e3, RIGID / 10)
             ridge[-1] = 0
         if order is Order.DIAGONAL:
             diagonal = Diagonal(problem, sums, ridge)

@@ -273,6 +273,18 @@ def test_many_non_negative_coefficients_are_optimal(rng, alpha, flaw):
         X[:, :10] = X[:, 10:20] if flaw == "duplicate" else 3
     elif flaw == "units":
         X *= np.logspace(-6, 6, 150)
+    assert_non_negative_optimum(X, Y, alpha)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.5])
+@pytest.mark.parametrize("shape", [(25, 60), (40, 110)])
+def test_non_negative_fits_of_mostly_zeros_are_optimal(rng, alpha, shape):
+    for _ in range(20):
+        X = rng.normal(size=shape) * (rng.random(shape) < 0.03)
+        assert_non_negative_optimum(X, rng.normal(size=(len(X), 5)), alpha)
+
+
+def assert_non_negative_optimum(X, Y, alpha):
     model = model_for(alpha, positive=True).fit(X, Y)
     descent = (Y - model.predict(X)).T @ (X - X.mean(axis=0)) - alpha * model.coef_
     allowed = 1e-9 * np.linalg.norm(Y) * np.hypot(np.linalg.norm(X, axis=0), alpha)

@@ -1,17 +1,18 @@
 """Coefficients that may not be negative, from the QR factor of [X, y]."""
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 from fastml._ext.gram import row_gram
 from fastml._ext.pivoted import column_norms
 from fastml._solvers.least_squares.cholesky import CONVERTIBLE, Cholesky
-from fastml._solvers.least_squares.columns import EPS, Columns, Solution, or_one
+from fastml._solvers.least_squares.columns import EPS, FACTOR_NOISE, Columns, Solution, or_one
 from fastml._solvers.least_squares.factored import upper_factor
 from fastml._solvers.qr import QRFactor
 from fastml._typing import Array
 
 NNLS_STEPS = 50  # for each column; the active set rarely changes more than three times as often
+MAX_CANCELLATION = 1e10  # terms so much larger than the target may be fitting rounding errors
 PIVOTING_FEATURES = 128  # from here, moving many columns at once is quicker than one at a time
 MAX_EXCHANGES = 30  # five to ten are usual
 PATIENCE = 3  # exchanges in a row that may fail to leave fewer wrong columns than ever
@@ -28,9 +29,43 @@ def solve_non_negative(factor: QRFactor, columns: Columns, alpha: float) -> Solu
     if scaled is None:
         if alpha:
             R = upper_factor(np.vstack([R, roots[:, None] * np.eye(d, R.shape[1])]))
-        scaled = [optimize.nnls(R[:, :d], y, maxiter=NNLS_STEPS * d)[0] for y in R[:, d:].T]
+        scaled = [_by_active_set(R[:, :d], y) for y in R[:, d:].T]
     coef = np.column_stack(scaled) * sizes[d:] / sizes[:d, None]
     return Solution(coef, columns.intercept(coef), "nnls", factor=factor)
+
+
+def _by_active_set(A: Array, y: Array) -> Array:
+    """For columns and a target of norm 1.
+
+    SciPy's answer serves only as a start: where A has many zeros, it can be far from optimal, or
+    set dependent columns against each other with vast coefficients.
+    """
+    max_steps, previous = NNLS_STEPS * A.shape[1], np.inf
+    x = optimize.nnls(A, y, maxiter=max_steps)[0]
+    if x.sum() > MAX_CANCELLATION:
+        x = _descend(A, y, np.zeros(len(x)), np.flatnonzero(x))
+    for _ in range(max_steps):
+        residual, is_free = y - A @ x, x > 0
+        loss, slopes = residual @ residual, residual @ A
+        violation = np.where(is_free, np.abs(slopes), slopes).max()
+        if violation <= FACTOR_NOISE * (1 + x.sum()) or loss >= previous:
+            break
+        is_free[np.where(is_free, 0, slopes).argmax()] = True
+        x, previous = _descend(A, y, x, np.flatnonzero(is_free)), loss
+    return x
+
+
+def _descend(A: Array, y: Array, x: Array, free: Array) -> Array:
+    """Go from x to the best fit by the `free` columns, dropping each that reaches zero."""
+    while len(free):
+        goal = np.zeros(len(x))
+        goal[free] = linalg.lstsq(A[:, free], y, FACTOR_NOISE, lapack_driver="gelsy")[0]
+        if not len(falling := np.flatnonzero(goal < 0)):
+            return goal
+        steps = x[falling] / (x - goal)[falling]
+        x = np.maximum(x + steps.min() * (goal - x), 0)
+        free = free[free != falling[steps.argmin()]]
+    return np.zeros(len(x))
 
 
 def _by_pivoting(R: Array, roots: Array) -> list[Array] | None:

@@ -48,6 +48,15 @@ def test_leave_one_out_equals_refitting(rng, n, d, fit_intercept, flaw):
     assert_allclose(model.best_score_, -model.cv_results_[weight > 0].mean(axis=(0, 1)).min())
 
 
+@pytest.mark.parametrize("shape", [(12, 30), (70, 90), (30, 5)])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-140, 1e100), (1e140, 1e-100)])
+def test_errors_follow_the_units(rng, shape, x_unit, y_unit):
+    (X, y), alphas = noisy_plane(rng, *shape), np.array([0.1, 10])
+    plain = RidgeCV(alphas, store_cv_results=True).fit(X, y)
+    scaled = RidgeCV(alphas * x_unit**2, store_cv_results=True).fit(X * x_unit, y * y_unit)
+    assert_allclose(scaled.cv_results_ / y_unit**2, plain.cv_results_, rtol=1e-6)
+
+
 @pytest.mark.parametrize(("n", "d"), [(30, 25), (30, 29), (20, 40)])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("flaw", ["far row", "farther row", "many far rows", "weights", "twins"])

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastml._data.rows import Block
+from fastml._ext.pivoted import column_norms
 from fastml._solvers.eigen import top_eigenpairs
 from fastml._solvers.least_squares.cholesky import TRUSTED, Cholesky
+from fastml._solvers.least_squares.columns import or_one
 from fastml._solvers.least_squares.dual import RowGram, heavy_system
 from fastml._solvers.least_squares.leave_one_out.tall import FEW_ALPHAS, RESOLVED
 from fastml._typing import Array
@@ -25,7 +27,8 @@ def errors_from_rows(block: Block, gram: RowGram, alphas: Array, insist: bool) -
     """
     Y = block.y.reshape(block.n_rows, -1)
     targets = gram.centred(Y - Y[gram.kept[0]] * gram.null.any())
-    right = np.hstack([targets, gram.heavy])
+    units = or_one(column_norms(targets))  # H y could otherwise overflow or underflow
+    right = np.hstack([targets / units, gram.heavy])
     found = None
     if len(alphas) <= FEW_ALPHAS and len(right) > FEW_ROWS:
         found = _collect_errors(gram, _by_inversion(gram, right, alphas), len(alphas))
@@ -34,7 +37,7 @@ def errors_from_rows(block: Block, gram: RowGram, alphas: Array, insist: bool) -
     if found is None:
         return None
     errors = np.zeros((*Y.shape, len(alphas)))
-    errors[gram.kept] = found / gram.roots[..., None]
+    errors[gram.kept] = found * (units / gram.roots)[..., None]
     return errors
 
 

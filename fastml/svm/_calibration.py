@@ -6,12 +6,12 @@ pair is put on a common footing, which its own sigmoid then undoes. With two cla
 changes nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from scipy.special import log_expit, logit
+from scipy.special import log_expit
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 
@@ -21,17 +21,33 @@ from fastml.svm._held_out import FAR, HeldOut
 
 # Pooled scores are merged into their means in bins of equal width in arcsinh(score).
 BINS_PER_UNIT, N_BINS = 128, 2048
-PROBE = 0.01  # scores at which the sigmoid is read, near enough to zero not to saturate it
-ROUNDING = 1e-12  # margins: a smaller spread means nothing
+ROUNDING = 1e-12  # margins: a smaller gap or spread means nothing
 EASIEST = 0.2  # of a pair's variance is added within its classes, or easy pairs would set the slope
 
 
-def fit_sigmoids(held: HeldOut, starts: Array, weight: Array) -> tuple[Array, Array]:
-    """Platt's A and B for each pair. Each class's values and weights begin at one of `starts`."""
+def fit_sigmoids(
+    hold_out: Callable[[], HeldOut], starts: Array, weight: Array
+) -> tuple[Array, Array]:
+    """Platt's A and B for each pair. Each class's weights begin at one of `starts`."""
     weight = weight / min(weight.mean(), 1)  # or Platt's two imagined rows could outweigh all
-    spans = [slice(start, end) for start, end in pairwise(starts)]
-    classes = np.transpose(np.triu_indices(len(spans), 1))  # (pairs, 2)
-    counts, totals = np.diff(starts)[classes], np.add.reduceat(weight, starts[:-1])[classes]
+    totals = np.array([part.sum() for part in np.split(weight, starts[1:-1])])
+    totals = totals[_classes_of_pairs(len(totals))]
+    # A pair in which a class has no weight has nothing to go by but the classes' shares.
+    slope, offset = np.zeros(len(totals)), np.log((totals[:, 0] + 1) / (totals[:, 1] + 1))
+    if (kept := totals.all(axis=1)).any():
+        slope[kept], offset[kept] = _log_odds(hold_out(), weight, totals[kept], offset[kept])
+    return -slope, -offset
+
+
+def _classes_of_pairs(n_classes: int) -> Array:
+    return np.transpose(np.triu_indices(n_classes, 1))
+
+
+def _log_odds(held: HeldOut, weight: Array, totals: Array, shares: Array) -> tuple[Array, Array]:
+    """Each pair's slope and offset, given its two total weights and the log odds of those."""
+    spans = [slice(start, end) for start, end in pairwise(held.starts)]
+    classes = _classes_of_pairs(len(spans))
+    counts = np.diff(held.starts)[classes]
     boundary, unit, spread = _footing(held, spans, weight, counts)
     thinning = totals.sum(axis=0) / totals  # gives every pair the same balance of classes
     thinning /= thinning.max(axis=1, keepdims=True)
@@ -49,9 +65,7 @@ def fit_sigmoids(held: HeldOut, starts: Array, weight: Array) -> tuple[Array, Ar
     # Held-out rows cannot tell a slope below this from none. They may even reverse it, if they are
     # few. The SVM's own ranking then stands, around the classes' shares.
     least = 1 / (spread * np.sqrt(counts.sum(axis=1)))
-    shares = np.log((totals[:, 0] + 1) / (totals[:, 1] + 1))
-    offset = np.where(slope > least, offset, shares - least * held.centre)
-    return -np.maximum(slope, least), -offset
+    return np.maximum(slope, least), np.where(slope > least, offset, shares - least * held.centre)
 
 
 def _footing(
@@ -68,7 +82,8 @@ def _footing(
         moments[1, code] = ((values - mean[:, None]) ** 2 * shares).sum(axis=1)
     by_pair = np.argsort(held.pairs.ravel(), kind="stable").reshape(-1, 2)
     means, variances = moments.reshape(2, -1)[:, by_pair]
-    gap = np.maximum(means[:, 0] - means[:, 1], 0)
+    gap = means[:, 0] - means[:, 1]
+    gap[gap < ROUNDING] = 0
     total = variances.mean(axis=1) + gap * gap / 4 + ROUNDING**2
     variances += total[:, None] / counts  # a few rows may lie close together by chance
     deviations = np.sqrt(variances)
@@ -111,8 +126,9 @@ def _calibrate(scores: Array, labels: Array, weights: Array) -> tuple[float, flo
         assume_finite=True, skip_parameter_validation=True, enable_metadata_routing=False
     ):
         calibrated.fit(scores[:, None], labels, weights)
-        low, high = logit(calibrated.predict_proba(np.array([[-PROBE], [PROBE]]))[:, 1])
-    return (high - low) / (2 * PROBE), (high + low) / 2
+    # A steep sigmoid saturates, so it cannot be read from its probabilities.
+    (sigmoid,) = calibrated.calibrated_classifiers_[0].calibrators
+    return -sigmoid.a_, -sigmoid.b_
 
 
 def log_probabilities(scores: Array, A: Array, B: Array, n_classes: int) -> Array:

@@ -23,16 +23,20 @@ class HeldOut:
     Each is positive for its pair's first class. The intercept of a model with a small C jumps with
     every row that is left out, so each fold's values are shifted until they agree, on average over
     a few anchor rows, with those of `decide`: the model of all rows. Each pair's `centre` and
-    `spread` describe that model's values there.
+    `spread` describe that model's values there. Classes without rows in the dual are left out.
     """
 
     def __init__(
         self, model: Any, decide: Decide, X: Data, y: Array, weight: Array | None, dual: Dual
     ) -> None:
         """`model` is refitted for each fold."""
-        self._rows, self._codes, sizes = dual.rows, y[dual.rows], np.diff(dual.starts)
+        self._rows, self.starts = dual.rows, np.unique(dual.starts)
+        sizes, has_rows = np.diff(self.starts), np.diff(dual.starts) > 0
+        self._codes = np.repeat(np.arange(len(sizes)), sizes)
         self.pairs = pairs_of_classes(len(sizes))
-        rank = np.arange(len(self._rows)) - np.repeat(dual.starts[:-1], sizes)
+        self._kept = np.flatnonzero(np.outer(has_rows, has_rows)[np.triu_indices(len(has_rows), 1)])
+        self._n_classes = len(has_rows)
+        rank = np.arange(len(self._rows)) - self.starts[self._codes]
         self._anchors = np.flatnonzero(rank % -(-sizes // N_ANCHORS)[self._codes] == 0)
 
         marks = self._marks(lambda rows: decide(take_samples(X, rows), "pairs"))
@@ -60,14 +64,14 @@ class HeldOut:
 
     def _own(self, score: Callable[[Array], Array], picks: Array) -> Array:
         """Each picked row's values in the pairs that its class is part of."""
-        n_classes, step = len(self.pairs), max(CHUNK_VALUES // self.pairs.size, 1)
-        own = np.empty((len(picks), n_classes - 1))
+        step = max(CHUNK_VALUES // self._n_classes**2, 1)
+        own = np.empty((len(picks), len(self.pairs) - 1))
         for start in range(0, len(picks), step):
             chunk = picks[start : start + step]
             scores = score(self._rows[chunk]).reshape(len(chunk), -1)
             lines = np.arange(len(chunk))[:, None]
-            own[start : start + step] = scores[lines, self.pairs[self._codes[chunk]]]
-        return -own if n_classes == 2 else own
+            own[start : start + step] = scores[lines, self._kept[self.pairs[self._codes[chunk]]]]
+        return -own if self._n_classes == 2 else own
 
     def _marks(self, score: Callable[[Array], Array]) -> Array:
         return self._own(score, self._anchors).clip(-FAR, FAR)

@@ -1,6 +1,7 @@
 """Support vector classification with a kernel."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -197,9 +198,9 @@ class SVC(ClassifierMixin, KernelMachine, MarginsMixin):
         plain.decision_function_shape = "ovo"
         if self.class_weight is not None:
             plain.class_weight = dict(enumerate(self.class_weight_))
-        held = HeldOut(plain, self._decider(), samples, block.y, block.weight, dual)
+        hold_out = partial(HeldOut, plain, self._decider(), samples, block.y, block.weight, dual)
         weight = np.ones(len(dual.rows)) if block.weight is None else block.weight[dual.rows]
-        return fit_sigmoids(held, dual.starts, weight)
+        return fit_sigmoids(hold_out, dual.starts, weight)
 
     @rowwise
     def decision_function(self, X: Data) -> Array:

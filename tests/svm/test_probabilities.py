@@ -74,6 +74,11 @@ def test_merging_close_scores_keeps_the_sigmoid(distance, rng):
     assert_allclose(_calibration._calibrate(*merged), expected, atol=2e-3)
 
 
+def test_a_steep_sigmoid_is_read_in_full():
+    found = _calibration._calibrate(np.array([-1e-3, 1e-3]), np.arange(2), np.full(2, 1e6))
+    assert_allclose(found, [np.log(1e6 + 1) / 1e-3, 0], rtol=0.01, atol=0.01)
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("rarest", [1, 0.15], ids=["balanced", "imbalanced"])
 def test_many_classes_are_calibrated_as_well_as_by_libsvm(rarest, monkeypatch, rng):
@@ -115,3 +120,30 @@ def test_probabilities_survive_weights_of_any_size(unit):
     X, y = load_iris(return_X_y=True)
     model = SVC(C=1 / unit, probability=True, random_state=0).fit(X, y, np.full(150, unit))
     assert log_loss(y, model.predict_proba(X)) < 0.15
+
+
+@pytest.mark.parametrize("absent", [0, 1, 2])
+def test_a_class_without_weight_leaves_the_others_their_sigmoid(absent):
+    X, y = load_iris(return_X_y=True)
+    options, others = {"gamma": 0.3, "probability": True, "random_state": 0}, y != absent
+    model = SVC(class_weight={absent: 0}, **options).fit(X, y)
+    expected = SVC(**options).fit(X[others], y[others]).predict_proba(X)
+    assert_allclose(model.predict_proba(X), np.insert(expected, absent, 0, axis=1), atol=0.03)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("present", [0, 1])
+def test_the_only_class_with_weight_is_nearly_certain(n_classes, present):
+    X, y = (part[: 50 * n_classes] for part in load_iris(return_X_y=True))
+    weights = {label: float(label == present) for label in range(n_classes)}
+    model = SVC(class_weight=weights, probability=True, random_state=0).fit(X, y)
+    assert model.predict_proba(X)[:, present].min() > 0.95
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rounding_does_not_tell_equal_rows_apart(seed):
+    X, y = np.ones((8, 3)), np.repeat([0, 1], [2, 6])
+    weight = np.exp(4 * np.random.default_rng(seed).normal(size=8)) + 1
+    found = SVC(probability=True, random_state=0).fit(X, y, weight).predict_proba(X)
+    totals = np.bincount(y, weight) + 1
+    assert_allclose(found, np.tile(totals / totals.sum(), (8, 1)), atol=1e-3)

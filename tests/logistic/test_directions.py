@@ -19,3 +19,11 @@ def test_two_loops_apply_the_updated_inverse(rng, shape, n_pairs):
     gradient = rng.normal(size=shape)
     step = two_loops(gradient, pairs, lambda *gradients: np.array(gradients))
     assert_allclose(step.ravel(), inverse @ gradient.ravel())
+
+
+def test_a_model_that_holds_the_last_move_still_is_not_rescaled():
+    # Far into a separable fit, the intercept has no curvature and is all that may move.
+    inverse, move = np.array([[1.0], [1e-307]]), np.array([[0.0], [1.0]])
+    pairs = [(1e6 * move, 0.1 * move, 1e5)]
+    step = two_loops(1 - move, pairs, lambda *gradients: [inverse * g for g in gradients])
+    assert step.tolist() == [[1.0], [0.0]]

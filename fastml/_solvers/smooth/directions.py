@@ -13,6 +13,7 @@ from fastml._typing import Array
 
 MEMORY_VALUES = 1 << 22  # for the remembered steps, within the two bounds below
 FEWEST_PAIRS, MOST_PAIRS = 4, 20
+MOST_RESCALED = 1e100  # a model that is further off holds the moved parameters still on purpose
 
 Pair = tuple[Array, Array, float]  # a move, the gradient's change over it, and their product
 Solve = Callable[..., Array | list[Array]]  # from gradients to a step for each
@@ -80,7 +81,7 @@ def two_loops(gradient: Array, pairs: deque[Pair] | list[Pair], solve: Solve) ->
     rest, scales = gradient.copy(), [1 / product for product in products]
     shares = correct(rest, moves[::-1], changes[::-1], [0.0] * len(pairs), scales[::-1])
     step, last_move = solve(rest, changes[-1])
-    if (predicted := float(np.vdot(changes[-1], last_move))) > 0:
+    if (predicted := float(np.vdot(changes[-1], last_move))) > products[-1] / MOST_RESCALED:
         step *= products[-1] / predicted
     correct(step, changes, moves, [-share for share in reversed(shares)], scales)
     return step

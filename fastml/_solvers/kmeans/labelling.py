@@ -10,7 +10,7 @@ from fastml._ext.centers import all_distances, inertia
 from fastml._ext.cluster_sums import ClusterSums
 from fastml._ext.hamerly import Hamerly
 from fastml._ext.yinyang import Yinyang
-from fastml._solvers.kmeans.budget import spare_bytes
+from fastml._solvers.budget import spare_bytes
 from fastml._typing import Array, Matrix
 
 FEW_ROWS = 4  # fewer are compared directly: packing the centres would cost more

@@ -8,7 +8,7 @@ import numpy as np
 from fastml._data.rows import Block, MemoryRows, Rows
 from fastml._ext.centers import own_distances
 from fastml._ext.seeding import plus_plus
-from fastml._solvers.kmeans.budget import spare_bytes
+from fastml._solvers.budget import spare_bytes
 from fastml._solvers.kmeans.labelling import nearest_labels
 from fastml._solvers.kmeans.lloyd import best_lloyd
 from fastml._solvers.kmeans.sampling import Ranked, dense_rows, keep_highest, race

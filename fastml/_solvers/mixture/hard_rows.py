@@ -12,8 +12,8 @@ import numpy as np
 
 from fastml._data.rows import Block, add_each
 from fastml._ext.mixtures import expect
+from fastml._solvers.budget import spare_bytes
 from fastml._solvers.gaussians import Gaussians
-from fastml._solvers.kmeans.budget import spare_bytes
 from fastml._typing import Array
 
 MIN_WORK = 2e6  # rows x columns x components; less does not repay the bookkeeping

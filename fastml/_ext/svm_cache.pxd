@@ -35,6 +35,7 @@ cdef class RowCache(Job):
 
     cdef void clear(self, intp length) noexcept nogil
     cdef bint has_room(self, intp count) noexcept nogil
+    cdef bint fits_whole_in_float64(self) noexcept nogil
     cdef char* find(self, intp position) noexcept nogil
     cdef void fetch(
         self, const intp* rows, const intp* positions, intp m, char** lines
@@ -43,6 +44,7 @@ cdef class RowCache(Job):
     cdef void touch(self) noexcept nogil
     cdef void read_block(self, const intp* positions, intp m, char** lines) noexcept nogil
     cdef void multiply(self, char** lines, intp m, Product product) noexcept nogil
+    cdef void multiply_all(self, Product product) noexcept nogil
     cdef void keep(self, const intp* kept, intp length) noexcept nogil
 
 

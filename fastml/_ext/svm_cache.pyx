@@ -37,6 +37,9 @@ cdef class RowCache(Job):
     cdef bint has_room(self, intp count) noexcept nogil:
         return min(self.n_used + count, self.length) <= self.capacity
 
+    cdef bint fits_whole_in_float64(self) noexcept nogil:
+        return 8 * self.length * round_up(self.length, PADDING) <= self.n_bytes
+
     cdef char* find(self, intp position) noexcept nogil:
         cdef intp slot = self.slot_of[position]
         return self.values + slot * self.line_bytes if slot >= 0 else NULL
@@ -90,6 +93,14 @@ cdef class RowCache(Job):
         """`combine` whole lines from `fetch`."""
         self.chore, self.lines, self.count, self.product = COMBINE, lines, m, product
         self.gram.share(self, ceil_div(self.length, TASK_COLUMNS), 1.0 * m * self.length, NULL, 0)
+
+    cdef void multiply_all(self, Product product) noexcept nogil:
+        """By the whole matrix, which must be here."""
+        cdef char** lines = <char**>&self.missing_lines[0]
+        cdef intp i
+        for i in range(self.length):
+            lines[i] = self.find(i)
+        self.multiply(lines, self.length, product)
 
     cdef void task(self, intp index, char* scratch) noexcept nogil:
         cdef intp i, start, stop

@@ -39,6 +39,8 @@ cdef enum:
     WHOLE_SET = 384  # a problem this small is one working set
     PATIENCE = 3  # sweeps over the active rows that may pass without halving the violation
     CACHED_COST = 64  # cheaper kernel values are faster to compute again than to store
+    # From this cost, a whole matrix in float64 is cheaper than one in float32 and its final check.
+    DOUBLE_COST = 400
     # Updates of pairs, for each row of the set, before its conditioning counts as poor.
     SINGLE_UPDATES = 50
     DOUBLE_UPDATES = 8
@@ -253,7 +255,7 @@ cdef class Solver(Job):
         self.effort += pairs.effort + pivots.effort + self.set_size
 
         if self.state.objective == 0 and self.whole_matrix_pays():
-            self.state.cache.fetch_all(self.state.active_rows)
+            self.fetch_whole_matrix()
         if self.problems.hard and _reaches_bound(sub):
             self.status = UNBOUNDED
         elif self.state.move(self.positions, sub.beta, sub.size, sub.kernel) >= 0:
@@ -274,6 +276,13 @@ cdef class Solver(Job):
             and LEAST_CLASS * n <= min(n_rising, n_falling)
             and _is_hard_to_learn(&self.sub, self.state.sums)
         )
+
+    cdef void fetch_whole_matrix(self) noexcept nogil:
+        if self.gram.single and self.gram.cost >= DOUBLE_COST:
+            if self.state.cache.fits_whole_in_float64():
+                self.state.leave_float32()
+                self.pair_allowance = SINGLE_UPDATES * self.set_size
+        self.state.cache.fetch_all(self.state.active_rows)
 
     cdef void record(self) noexcept nogil:
         self.state.store()

@@ -272,12 +272,17 @@ cdef class State:
     cdef double certain_violation(self) noexcept nogil:
         """`violation`, with all rows active, as a gradient computed afresh in float64 gives it.
 
-        The free rows are computed, since they will set the intercept. Of the others, only those
-        whose error bound lets them be one of the two extremes need to be.
+        Unless the cache holds the whole matrix in float64, the free rows are computed, since they
+        will set the intercept, and those whose error bound lets them be one of the two extremes.
         """
         cdef Slopes active = self.active
         cdef double error, at_most = INFINITY, at_least = -INFINITY
         cdef intp i, n = 0
+        if self.cache is not None and self.cache.n_used == self.n and not self.cache.single:
+            for i in range(self.n):
+                active.gradient[i] = -self.target[i]
+            self.cache.multiply_all(Product(self.beta, active.gradient, NULL, NULL))
+            return self.violation()
         for i in range(self.n):
             if active.rise[i] == active.fall[i]:
                 self.picks[n] = i

@@ -92,12 +92,12 @@ def test_a_cache_that_overflows(cache_size, shrinking):
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("n", [385, 512, 577, 1100])
+@pytest.mark.parametrize(("n", "d"), [(385, 100), (512, 100), (577, 400), (1100, 100)])
 @pytest.mark.parametrize("tol", [1e-3, 1e-9], ids=["float32", "float64"])
 @pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
-def test_noise_whose_whole_matrix_is_cached(n, tol, store, rng):
-    X = rng.normal(size=(n, 100)) * (rng.random((n, 100)) < 0.25)
-    check_both(store(X), rng.normal(size=n), gamma=0.04, tol=tol)
+def test_noise_whose_whole_matrix_is_cached(n, d, tol, store, rng):
+    X = rng.normal(size=(n, d)) * (rng.random((n, d)) < 0.25)
+    check_both(store(X), rng.normal(size=n), gamma=4 / d, tol=tol)
 
 
 @pytest.mark.kernel

@@ -40,6 +40,8 @@ cdef double FASTEST_NARROWING = 0.15, SLOWEST_NARROWING = 0.7
 cdef double AIMED_SHARE = 0.5, ENOUGH_SHARE = 0.8  # of the tolerance, for the rounded corners
 cdef double NEAR_ENOUGH = 3  # times the corners' gap: a step that gains less narrows the band
 cdef double CROWDED = 0.6  # of a band's rows stay in it as it narrows
+cdef double FULL = 0.9  # of the rows, in the band
+cdef double TINY = 1e-3  # of the first width, and of the first objective
 cdef double FLAT_ENOUGH = 0.02  # of the first slope ends a line search
 cdef double SHORT_STEP = 0.5  # shows that the band's sample was too small
 cdef double STALE = 100  # once multipliers have shrunk so much, old rounding would swamp their pull
@@ -112,7 +114,7 @@ cdef class RoundedNewton:
 
     def solve(self, double tol):
         """Whether a relative gap of `tol` was proved. It gives up where progress is slow."""
-        cdef double gain, narrowing, reach = self.width
+        cdef double gain, narrowing, reach = self.width, tiny_objective = 0
         cdef intp earlier_band = 2 * self.n
         cdef int deadline = PATIENCE
         if self.intercept or self.coef.any():
@@ -125,6 +127,11 @@ cdef class RoundedNewton:
                 return False
             if was_true and self.objective - self.bound <= tol * self.objective:
                 return True
+            if self.n_steps == 0:
+                tiny_objective = TINY * self.objective
+            if self.objective < tiny_objective and self.width < TINY * self.first_width:
+                if self.n_band > FULL * self.n:  # an interior point finds an exact fit sooner
+                    return False
             is_last = self.corner_gap <= ENOUGH_SHARE * tol * self.objective
             gain = self.step(is_last)
             self.n_steps += 1

@@ -80,3 +80,10 @@ def test_mismatched_arrays_are_refused():
     problem = Problem(np.ones((5, 2)), *class_hinges(np.arange(4) > 1), np.ones(5))
     with pytest.raises(ValueError, match="5 rows"):
         RoundedNewton(problem, np.zeros(2), 0, 1)
+
+
+def test_rows_that_can_be_fitted_exactly_are_given_up_early(rng):
+    X = rng.normal(size=(2000, 20))
+    problem = Problem(X, *tube_hinges(X @ rng.normal(size=20), 0.0), np.full(2000, 100.0))
+    newton = RoundedNewton(problem, np.zeros(20), 0, 16)
+    assert not newton.solve(1e-4) and newton.n_steps < 12

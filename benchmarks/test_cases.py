@@ -5,6 +5,7 @@ import pkgutil
 import time
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from benchmarks import cases
 from benchmarks.timing import SETTLE_SECONDS, contenders, difference, median_seconds, prepare
@@ -28,7 +29,8 @@ def run_peers(case, makers, data, budget):
                 raise
             continue
         time.sleep(SETTLE_SECONDS if budget else 0)
-        runs[name] = (*median_seconds(call, budget), model)
+        with threadpool_limits(None):  # Snap ML leaves OpenMP on one thread
+            runs[name] = (*median_seconds(call, budget), model)
     return runs
 
 
